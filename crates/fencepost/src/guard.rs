@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
 
-use crate::driver::Slot;
+use crate::driver::{Ending, Slot};
 use crate::error::{Error, Result};
 use crate::hold::Share;
 use crate::name::Name;
@@ -156,6 +156,11 @@ impl Held {
     /// It only watches, so it can be dropped and called again freely.
     pub async fn lost(&self) -> Error {
         self.slot.error(self.slot.ended(self.exclusive).await)
+    }
+
+    /// Ends the guard, because a database has refused its token.
+    pub(crate) fn fence_refused(&self) {
+        self.slot.end(Ending::Fenced);
     }
 
     /// The kind of store that issued the token.

@@ -72,6 +72,9 @@ pub struct Participant {
     pub age: Option<Duration>,
     /// Whether it is a client of another library: Redisson, Curator or a plain `SET NX`.
     pub foreign: bool,
+    /// Whether its lock was [broken](crate::Client::break_lock), so that it only keeps its place
+    /// until it has stopped or its lease has run out.
+    pub broken: bool,
     /// How its store tells it from every other participant, in order to evict it.
     pub(crate) handle: Vec<u8>,
 }
@@ -87,6 +90,7 @@ impl Participant {
             label: None,
             age: None,
             foreign: false,
+            broken: false,
             handle: handle.into(),
         }
     }

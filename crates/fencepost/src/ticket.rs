@@ -23,6 +23,18 @@ impl fmt::Display for TicketId {
 }
 
 impl TicketId {
+    /// No client counts this far, so the bit is free to mark a ticket that was revoked.
+    const REVOKED: u64 = 1 << 63;
+
+    /// The id under which a revoked ticket keeps its place. Nobody renews it.
+    pub(crate) fn revoked(self) -> Self {
+        Self { serial: self.serial | Self::REVOKED, ..self }
+    }
+
+    pub(crate) fn is_revoked(self) -> bool {
+        self == self.revoked()
+    }
+
     /// The inverse of `Display`.
     pub(crate) fn parse(text: &str) -> Option<Self> {
         let mut bytes = [0; 16];

@@ -93,6 +93,7 @@ impl Book {
             Event::Check(id) => self.update(id.serial, now, |entry| entry.check(true)),
             Event::Gone(id) => self.transition(id.serial, now, |entry| entry.removed(now)),
             Event::Missed => self.update_all(now, |entry| entry.check(false)),
+            Event::Reconnected => self.update_all(now, |entry| entry.check(true)),
         }
     }
 

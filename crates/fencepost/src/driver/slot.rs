@@ -60,6 +60,8 @@ pub(crate) enum Ending {
     Removed,
     /// `expire_after` has passed.
     Expired,
+    /// A database has refused its token.
+    Fenced,
     Closed,
 }
 
@@ -71,6 +73,7 @@ impl Ending {
             Self::Lapsed => "its lease could not be renewed in time",
             Self::Removed => "the store no longer has it (it was broken, evicted or expired)",
             Self::Expired => "the time given to expire_after has passed",
+            Self::Fenced => "the database has seen a later holder's token",
             Self::Closed => "its client was closed, or its runtime has shut down",
         }
     }
@@ -191,7 +194,7 @@ impl Slot {
         self.changed.notify_waiters();
     }
 
-    pub(super) fn end(&self, ending: Ending) {
+    pub(crate) fn end(&self, ending: Ending) {
         let (mut state, now) = self.current();
         state.removed |= matches!(ending, Ending::Removed);
         if state.ending.is_some() {
@@ -231,6 +234,7 @@ impl Slot {
             Ending::Lapsed => "lapsed",
             Ending::Removed => "removed",
             Ending::Expired => "expired",
+            Ending::Fenced => "fenced",
             _ => return tracing::debug!(name = %self.name, ?held, "released"),
         };
         telemetry::lost(self.store_kind(), reason);

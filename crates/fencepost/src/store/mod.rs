@@ -90,6 +90,21 @@ pub(crate) trait Store: Send + Sync + 'static {
     /// The names that start with `prefix` and have a live ticket of ours, in any order.
     async fn list(&self, prefix: &str) -> Result<Vec<(Name, Queue)>>;
 
+    /// The live records whose names start with `prefix` and whose bodies have `marker` within their
+    /// first [`RECORD_HEAD_BYTES`], in any order. It writes nothing, and may give others too.
+    async fn find_records(&self, _prefix: &str, _marker: &str) -> Result<Vec<(Name, Record)>> {
+        Err(crate::Error::invalid("this store cannot list records"))
+    }
+
+    /// Ends the rights of the holder that `inspect` gave this `handle`, but admits nobody yet.
+    ///
+    /// In one durable step the ticket moves to [`TicketId::revoked`], with its place, token and
+    /// expiry. So its next renewal fails, whatever its client's version, and the queue moves on
+    /// when the lease ends or the new id leaves. Answers whether it was there, under either id.
+    async fn revoke(&self, _name: &Name, _handle: &[u8]) -> Result<bool> {
+        Err(crate::Error::invalid("this store cannot revoke"))
+    }
+
     /// Removes the holder that `inspect` gave this `handle`, and lets the queue move on.
     /// Answers whether it was still there.
     async fn evict(&self, name: &Name, handle: &[u8]) -> Result<bool>;
@@ -176,6 +191,8 @@ pub(crate) enum Event {
     Gone(TicketId),
     /// Events may have been lost: poll every waiter.
     Missed,
+    /// The server may have lost tickets: poll every waiter, and renew every holder.
+    Reconnected,
 }
 
 /// Where a store sends its client's events.
@@ -211,6 +228,9 @@ pub(crate) struct Queue {
 /// The most that a record's body may hold. ZooKeeper's packets end at 1 MiB.
 pub(crate) const MAX_RECORD_BYTES: usize = 1_000_000;
 
+/// How much of a body [`Store::find_records`] searches.
+pub(crate) const RECORD_HEAD_BYTES: usize = 128;
+
 /// A run-once record. Its body is opaque to stores, and carries its own format version.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Record {
@@ -232,7 +252,8 @@ pub(crate) enum RecordOp {
     Read,
     /// If the stored version is `expected` (`None`: no record), durably writes `new` to be kept
     /// for the duration by the store's clock (`None`: deletes), and answers `Swapped`. So it does
-    /// if `new` is in place already. Otherwise it answers `Found`, never stale.
+    /// if `new` is in place already. Otherwise it answers `Found`, never stale. A record that is
+    /// swapped for itself is kept for the duration anew.
     Swap { expected: Option<i64>, new: Option<(Record, Duration)> },
 }
 
