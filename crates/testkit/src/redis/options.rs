@@ -3,18 +3,21 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 
+use super::layout::with_option;
 use crate::tls::Certificates;
 
 /// The user, and its password, by which the test kit, replicas and Sentinels log in. So a test
 /// can take any right from the clients' users.
 pub(super) const ADMIN: &str = "testkit";
 
-/// Settings for every server of a deployment. The default has no persistence, TLS or password.
+/// Settings for every server of a deployment. The default has no TLS or password, and syncs every
+/// write, so that a client with default settings is granted locks as soon as it has started.
 #[derive(Clone, Default)]
 pub struct Options {
     lines: Vec<String>,
     certificates: Option<Arc<Certificates>>,
     client_certificates: bool,
+    ignore_data_loss: bool,
     login: Option<(String, String)>,
 }
 
@@ -24,9 +27,20 @@ impl Options {
         Self::default()
     }
 
-    /// Keeps every acknowledged write when the server is killed. It does not wait for the disk.
+    /// Keeps every acknowledged write when the server is killed, as the default does.
     pub fn persistent(self) -> Self {
-        self.config("appendonly yes").config("appendfsync no")
+        self.config("appendonly yes").config("appendfsync always")
+    }
+
+    /// Keeps nothing when the server is killed. So clients wait for a lease after each start.
+    pub fn volatile(self) -> Self {
+        self.config("appendonly no")
+    }
+
+    /// URLs have `ignore_data_loss=true`, so that any server grants at once.
+    pub fn ignore_data_loss(mut self) -> Self {
+        self.ignore_data_loss = true;
+        self
     }
 
     /// Adds a line to `redis.conf`. Later lines win.
@@ -91,6 +105,6 @@ impl Options {
                 url += &format!("&key={}", files.client_key.display());
             }
         }
-        url
+        if self.ignore_data_loss { with_option(&url, "ignore_data_loss=true") } else { url }
     }
 }

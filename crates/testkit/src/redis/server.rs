@@ -33,7 +33,13 @@ impl Server {
     /// Starts one, and waits until it serves.
     pub async fn launch(options: Options) -> Self {
         let options = options.config(format!("masteruser {ADMIN}"));
-        let basics = ["save \"\"", "repl-diskless-sync-delay 0", "repl-ping-replica-period 1"];
+        let basics = [
+            "save \"\"",
+            "appendonly yes",
+            "appendfsync always",
+            "repl-diskless-sync-delay 0",
+            "repl-ping-replica-period 1",
+        ];
         Self::launch_as(&[], &basics, options.config(format!("masterauth {ADMIN}"))).await
     }
 
@@ -42,7 +48,8 @@ impl Server {
     }
 
     async fn launch_as(flags: &'static [&'static str], basics: &[&str], options: Options) -> Self {
-        let directory = TempDir::new().unwrap();
+        // In memory where possible, so that syncing costs nothing.
+        let directory = TempDir::new_in("/dev/shm").or_else(|_| TempDir::new()).unwrap();
         let address = process::free_address();
         let this = Self { process: Mutex::new(None), directory, address, options, flags };
         fs::create_dir(this.file("data")).unwrap();
@@ -197,7 +204,7 @@ impl Deployment for Server {
         let mut contents = self.names("key", &["KEYS", "*"]).await;
         contents.extend(self.names("channel", &["PUBSUB", "CHANNELS"]).await);
         contents.extend(self.names("channel", &["PUBSUB", "SHARDCHANNELS"]).await);
-        let fixed = ["channel __sentinel__:hello", "key fencepost:token"];
+        let fixed = ["channel __sentinel__:hello", "key fencepost:token", "key fencepost:server"];
         contents.retain(|line| !fixed.iter().any(|start| line.starts_with(start)));
         contents
     }

@@ -8,6 +8,8 @@ use crate::name::Name;
 pub(super) const SLOTS: u16 = 16384;
 pub(super) const TICKETS_PATTERN: &str = "fencepost:tickets:{*";
 const TICKETS: &str = "fencepost:tickets:";
+pub(super) const RECORDS_PATTERN: &str = "fencepost:record:*";
+const RECORD: &str = "fencepost:record:";
 
 const REDISSON_PREFIXES: [&str; 4] = [
     "redisson_lock_token:",
@@ -69,7 +71,12 @@ pub(super) fn name_of(key: &[u8]) -> Option<Name> {
 }
 
 pub(super) fn record(name: &Name) -> String {
-    ["fencepost:record:", name.as_str()].concat()
+    [RECORD, name.as_str()].concat()
+}
+
+/// The inverse of [`record`].
+pub(super) fn name_of_record(key: &[u8]) -> Option<Name> {
+    str::from_utf8(key).ok()?.strip_prefix(RECORD).map(Name::stored)
 }
 
 /// The last token of a database that is not a cluster.

@@ -30,7 +30,7 @@ use self::router::Router;
 use self::settings::Settings;
 use self::topology::Topology;
 use super::{
-    Context, Extent, Identity, Limits, Queue, RecordReply, RecordRequest, Renewal, Request,
+    Context, Extent, Identity, Limits, Queue, Record, RecordReply, RecordRequest, Renewal, Request,
     Standing, Store, StoreUrl,
 };
 use crate::diagnosis::Finding;
@@ -111,8 +111,16 @@ impl Store for Redis {
         self.list_queues(prefix).await
     }
 
+    async fn find_records(&self, prefix: &str, marker: &str) -> Result<Vec<(Name, Record)>> {
+        self.list_records(prefix, marker).await
+    }
+
+    async fn revoke(&self, name: &Name, handle: &[u8]) -> Result<bool> {
+        self.break_holder("revoke", name, handle).await
+    }
+
     async fn evict(&self, name: &Name, handle: &[u8]) -> Result<bool> {
-        self.evict_holder(name, handle).await
+        self.break_holder("evict", name, handle).await
     }
 
     async fn diagnose(&self) -> Result<(String, Vec<Finding>)> {

@@ -10,6 +10,9 @@ use super::{Redis, keys, scripts};
 use crate::error::Result;
 use crate::store::{Record, RecordOp, RecordReply, RecordRequest};
 
+/// The format, a version of 19 digits, and a space after each.
+pub(super) const LONGEST_HEADER: usize = 22;
+
 const RECORDS: Errand = Errand { duty: Duty::Other, needs_acks: is_swapped };
 
 fn is_swapped(result: &Value) -> bool {
@@ -56,7 +59,7 @@ fn reply(result: Value) -> Result<RecordReply> {
     }
 }
 
-fn parse(value: &[u8]) -> Result<Record> {
+pub(super) fn parse(value: &[u8]) -> Result<Record> {
     let mut parts = value.splitn(3, |byte| *byte == b' ');
     let mut word = || parts.next().and_then(|word| str::from_utf8(word).ok()).unwrap_or_default();
     let (format, version) = (word(), word());

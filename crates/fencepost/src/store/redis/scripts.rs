@@ -34,6 +34,7 @@ pub(super) static INSPECT: LazyLock<Script> = LazyLock::new(|| {
     Script::new(lua!("inspect" ["plain", "redisson", "layout", "stored", "foreign"]))
 });
 pub(super) static SWAP: LazyLock<Script> = LazyLock::new(|| Script::new(lua!("swap")));
+pub(super) static FIND: LazyLock<Script> = LazyLock::new(|| Script::new(lua!("find")));
 
 impl Script {
     fn new(source: &'static str) -> Self {

@@ -7,7 +7,7 @@ use super::tls;
 use crate::error::{Error, Result};
 use crate::store::StoreUrl;
 
-const OPTIONS: [&str; 5] = ["layout", "replicas", "ca", "cert", "key"];
+const OPTIONS: [&str; 6] = ["layout", "replicas", "ignore_data_loss", "ca", "cert", "key"];
 const SENTINEL_OPTIONS: [&str; 2] = ["sentinel_user", "sentinel_password"];
 
 pub(super) struct Settings {
@@ -17,6 +17,8 @@ pub(super) struct Settings {
     pub dialer: Dialer,
     pub layout: Layout,
     pub replicas: Replicas,
+    /// Grant also on a server that has just started, or that evicts keys.
+    pub ignore_data_loss: bool,
 }
 
 #[derive(Clone)]
@@ -70,6 +72,7 @@ impl Settings {
         dialer.database = parse_database(database, &deployment)?;
         let layout = parse_layout(url.take_option("layout")?)?;
         let replicas = parse_replicas(url.take_option("replicas")?, &deployment)?;
+        let ignore_data_loss = parse_ignore_data_loss(url.take_option("ignore_data_loss")?)?;
         url.refuse_other_options(&known)?;
 
         let hosts = url.hosts.into_iter();
@@ -87,7 +90,7 @@ impl Settings {
                  {scheme}+cluster://"
             )));
         }
-        Ok(Self { deployment, seeds, dialer, layout, replicas })
+        Ok(Self { deployment, seeds, dialer, layout, replicas, ignore_data_loss })
     }
 }
 
@@ -140,6 +143,14 @@ fn parse_replicas(given: Option<String>, deployment: &Deployment) -> Result<Repl
             Error::invalid(format!("option replicas is {text:?}: give a number, or auto"))
         }),
     }
+}
+
+fn parse_ignore_data_loss(given: Option<String>) -> Result<bool> {
+    given.map_or(Ok(false), |text| {
+        text.trim().to_ascii_lowercase().parse().map_err(|_| {
+            Error::invalid(format!("option ignore_data_loss is {text:?}: give true or false"))
+        })
+    })
 }
 
 impl Address {
@@ -195,6 +206,7 @@ mod tests {
             ("redis://a?layout=curator", "curator"),
             ("redis://a?replicas=-1", "replicas"),
             ("redis://a?replicas=auto", "Sentinel"),
+            ("redis://a?ignore_data_loss=maybe", "true or false"),
             ("redis://a?ca=ca.pem", "rediss"),
             ("redis://a?sentinel_user=u", "sentinel_user"),
             ("rediss://a?cert=cert.pem", "key"),

@@ -1,6 +1,7 @@
-//! Looks at queues: one name's, or all that a scan finds.
+//! Looks at one name's queue, or at all the queues or records that a scan finds.
 
 use std::collections::HashSet;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
@@ -9,11 +10,12 @@ use redis::Value;
 use super::router::{Command, Errand};
 use super::tickets::{script_result, write_keys};
 use super::topology::{Duty, Node};
-use super::{Redis, failure, keys, scripts};
-use crate::error::{ErrorKind, Result};
+use super::{Redis, failure, keys, records, scripts};
+use crate::error::{Error, ErrorKind, Result};
 use crate::name::Name;
 use crate::status::{Mode, Participant};
-use crate::store::{Extent, Queue};
+use crate::store::{Extent, Queue, RECORD_HEAD_BYTES, Record};
+use crate::ticket::TicketId;
 use crate::token::Token;
 
 const LOOK: Errand = Errand { duty: Duty::Other, needs_acks: |_| false };
@@ -21,6 +23,8 @@ const LOOK: Errand = Errand { duty: Duty::Other, needs_acks: |_| false };
 /// milliseconds.
 const SCAN_STEP: usize = 2000;
 const NAMES_PER_CALL: usize = 500;
+/// Fewer, since a script has to load each record whole.
+const RECORDS_PER_CALL: usize = 100;
 
 impl Redis {
     pub(super) async fn inspect_one(&self, name: &Name, extent: Extent) -> Result<Queue> {
@@ -29,13 +33,7 @@ impl Redis {
     }
 
     pub(super) async fn list_queues(&self, prefix: &str) -> Result<Vec<(Name, Queue)>> {
-        let nodes = self.topology().nodes();
-        let found = try_join_all(nodes.iter().map(|node| self.scan(node, prefix))).await?;
-        // A scan may give a key twice.
-        let names: HashSet<Name> = found.into_iter().flatten().collect();
-        let mut names: Vec<Name> = names.into_iter().collect();
-        // A script covers one slot, so a slot's names have to be in one chunk to share it.
-        names.sort_by_cached_key(|name| self.topology().slot(name.as_str()));
+        let names = self.scan(keys::TICKETS_PATTERN, keys::name_of, prefix).await?;
         let mut listed = Vec::with_capacity(names.len());
         for names in names.chunks(NAMES_PER_CALL) {
             for (name, queue) in names.iter().zip(self.inspect_all(names, Extent::Everyone).await) {
@@ -50,20 +48,64 @@ impl Redis {
         Ok(listed)
     }
 
-    async fn scan(&self, node: &Node, prefix: &str) -> Result<Vec<Name>> {
-        let connection = self.topology().connection(node, Duty::Other).await?;
-        let (mut names, mut cursor) = (Vec::new(), 0);
-        loop {
-            let mut step = redis::cmd("SCAN");
-            step.arg(cursor).arg("MATCH").arg(keys::TICKETS_PATTERN).arg("COUNT").arg(SCAN_STEP);
-            let (next, found): (u64, Vec<Vec<u8>>) = connection.query(&step).await?;
-            let found = found.iter().filter_map(|key| keys::name_of(key));
-            names.extend(found.filter(|name| name.as_str().starts_with(prefix)));
-            if next == 0 {
-                return Ok(names);
+    pub(super) async fn list_records(
+        &self,
+        prefix: &str,
+        marker: &str,
+    ) -> Result<Vec<(Name, Record)>> {
+        let names = self.scan(keys::RECORDS_PATTERN, keys::name_of_record, prefix).await?;
+        let mut listed = Vec::new();
+        for names in names.chunks(RECORDS_PER_CALL) {
+            let keys: Vec<_> = names.iter().map(keys::record).collect();
+            let build = |_, indices: &[usize]| {
+                let mut call = scripts::FIND.call(indices.len());
+                for &index in indices {
+                    call.arg(&keys[index]);
+                }
+                call.arg(marker).arg(records::LONGEST_HEADER + RECORD_HEAD_BYTES);
+                Command::Batch(&scripts::FIND, call)
+            };
+            let slots = keys.iter().map(|key| Ok(self.topology().slot(key)));
+            for (name, result) in
+                names.iter().zip(self.router.send_batched(&LOOK, slots, &build).await)
+            {
+                if let Value::BulkString(value) = result? {
+                    listed.push((name.clone(), records::parse(&value)?));
+                }
             }
-            cursor = next;
         }
+        Ok(listed)
+    }
+
+    /// The names with this prefix that have a key of the pattern, on any primary.
+    async fn scan(
+        &self,
+        pattern: &str,
+        name_of: fn(&[u8]) -> Option<Name>,
+        prefix: &str,
+    ) -> Result<Vec<Name>> {
+        let scan_node = |node: Arc<Node>| async move {
+            let connection = self.topology().connection(&node, Duty::Other).await?;
+            let (mut names, mut cursor) = (Vec::new(), 0);
+            loop {
+                let mut step = redis::cmd("SCAN");
+                step.arg(cursor).arg("MATCH").arg(pattern).arg("COUNT").arg(SCAN_STEP);
+                let (next, found): (u64, Vec<Vec<u8>>) = connection.query(&step).await?;
+                let found = found.iter().filter_map(|key| name_of(key));
+                names.extend(found.filter(|name| name.as_str().starts_with(prefix)));
+                if next == 0 {
+                    return Ok::<_, Error>(names);
+                }
+                cursor = next;
+            }
+        };
+        let found = try_join_all(self.topology().nodes().into_iter().map(scan_node)).await?;
+        // A scan may give a key twice.
+        let names: HashSet<Name> = found.into_iter().flatten().collect();
+        let mut names: Vec<Name> = names.into_iter().collect();
+        // A script covers one slot, so a slot's names have to be in one chunk to share it.
+        names.sort_by_cached_key(|name| self.topology().slot(name.as_str()));
+        Ok(names)
     }
 
     async fn inspect_all(&self, names: &[Name], extent: Extent) -> Vec<Result<Queue>> {
@@ -89,7 +131,7 @@ fn has_ours(queue: &Queue) -> bool {
     queue.holders.iter().chain(&queue.waiters).any(|participant| !participant.foreign)
 }
 
-fn is_about_keys(error: &crate::Error) -> bool {
+fn is_about_keys(error: &Error) -> bool {
     let text = error.to_string();
     text.contains("NOPERM") && text.contains("key")
 }
@@ -104,9 +146,9 @@ fn parse_queue(result: Value) -> Result<Queue> {
         side.push(participant);
     }
     for holder in foreign {
-        let (handle, shares): (Vec<u8>, bool) = failure::parse(holder)?;
+        let (handle, shares, broken): (Vec<u8>, bool, bool) = failure::parse(holder)?;
         let mode = if shares { Mode::Shared } else { Mode::Exclusive };
-        queue.holders.push(Participant { foreign: true, ..Participant::new(mode, handle) });
+        queue.holders.push(Participant { foreign: true, broken, ..Participant::new(mode, handle) });
     }
     Ok(queue)
 }
@@ -124,6 +166,7 @@ fn parse_ticket(text: &str, now_ms: u64) -> Option<Participant> {
     let token: Token = words.next()?.parse().ok()?;
     Some(Participant {
         token: Some(token).filter(|token| *token != Token::ZERO),
+        broken: TicketId::parse(id).is_some_and(TicketId::is_revoked),
         age: Some(Duration::from_millis(now_ms).saturating_sub(joined)),
         ..Participant::new(mode, id).described_by(words.next()?.as_bytes())
     })

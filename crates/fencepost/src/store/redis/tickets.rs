@@ -27,14 +27,14 @@ const GONE: i64 = 0;
 const LEFT: i64 = -1;
 const BUSY: i64 = -2;
 
-/// A token, or a renewal's yes.
+/// A token, or the yes to a renewal or a revocation.
 fn is_positive(result: &Value) -> bool {
     matches!(result, Value::Int(1..))
 }
 
 const WORK: Errand = Errand { duty: Duty::Work, needs_acks: is_positive };
-/// Like a release, it is safe to lose: the grant that follows waits for the replicas itself.
-const EVICTION: Errand = Errand { duty: Duty::Other, needs_acks: |_| false };
+/// Like a release, an eviction is safe to lose: the grant that follows waits for the replicas itself.
+const BREAK: Errand = Errand { duty: Duty::Other, needs_acks: is_positive };
 /// A renewal that only a cut-off primary has would let its holder overlap the next primary's.
 const RENEWAL: Errand = Errand { duty: Duty::Renew, needs_acks: is_positive };
 
@@ -84,15 +84,21 @@ impl Redis {
             .collect()
     }
 
-    pub(super) async fn evict_holder(&self, name: &Name, handle: &[u8]) -> Result<bool> {
+    /// Sends `evict` or `revoke`, and answers whether the holder was there.
+    pub(super) async fn break_holder(
+        &self,
+        operation: &str,
+        name: &Name,
+        handle: &[u8],
+    ) -> Result<bool> {
         let build = |slot, _: &[usize]| {
             let mut call = self.apply_call(slot, [name].into_iter());
-            call.arg("evict").arg(handle);
+            call.arg(operation).arg(handle);
             Command::Batch(&scripts::APPLY, call)
         };
         let slots = [self.slot_of(name)].into_iter();
-        let result = self.router.send_batched(&EVICTION, slots, &build).await.pop();
-        Ok(script_result(name, result.ok_or_else(failure::unexpected)??)? == Value::Int(LEFT))
+        let result = self.router.send_batched(&BREAK, slots, &build).await.pop();
+        Ok(script_result(name, result.ok_or_else(failure::unexpected)??)? != Value::Int(GONE))
     }
 
     /// The slot of a name that may be locked here.
@@ -209,6 +215,13 @@ pub(super) fn script_result(name: &Name, result: Value) -> Result<Value> {
         Some(("DATA", form)) => Error::new(
             ErrorKind::Incompatible,
             format!("the Redis key {name} holds a {form} that is not a lock: choose another name"),
+        ),
+        Some(("KEPT", form)) => Error::new(
+            ErrorKind::Incompatible,
+            format!(
+                "the Redis key {name} holds a {form}, which may be an application's data, so it \
+                 was left alone: if it is a lock, delete it by hand with redis-cli DEL {name}"
+            ),
         ),
         _ => failure::of_reply(&text),
     })

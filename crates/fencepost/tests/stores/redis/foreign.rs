@@ -38,7 +38,10 @@ async fn compare_and_delete(server: &Server, key: &str, id: &str) -> bool {
 const FOREIGN_LOCKS: [&[&[&str]]; 3] = [
     &[&["SET", "job", "theirs", "PX", "600000"]],
     &[&["SET", "job", "theirs"]],
-    &[&["HSET", "job", "0b7e:1", "1"], &["PEXPIRE", "job", "600000"]],
+    &[
+        &["HSET", "job", "0b7e51c2-4d1a-4f6e-9a3b-7c5d2e8f1a40:1", "1"],
+        &["PEXPIRE", "job", "600000"],
+    ],
 ];
 
 async fn run_all(server: &Server, commands: &[&[&str]]) {
@@ -48,9 +51,19 @@ async fn run_all(server: &Server, commands: &[&[&str]]) {
 }
 
 async fn read_as_redisson(server: &Server) {
-    server.run(&["HSET", "job", "mode", "read", "0b7e:1", "1"]).await;
+    server
+        .run(&["HSET", "job", "mode", "read", "0b7e51c2-4d1a-4f6e-9a3b-7c5d2e8f1a40:1", "1"])
+        .await;
     server.run(&["PEXPIRE", "job", "600000"]).await;
-    server.run(&["SET", "{job}:0b7e:1:rwlock_timeout:1", "1", "PX", "600000"]).await;
+    server
+        .run(&[
+            "SET",
+            "{job}:0b7e51c2-4d1a-4f6e-9a3b-7c5d2e8f1a40:1:rwlock_timeout:1",
+            "1",
+            "PX",
+            "600000",
+        ])
+        .await;
 }
 
 /// A key's value and the moment at which it expires.
@@ -242,7 +255,7 @@ async fn names_of_redissons_own_keys_are_refused(layout: Layout) {
         "redisson_lock_queue:{job}",
         "redisson_lock_timeout:{job}",
         "redisson_unlock_latch:{job}:00",
-        "{job}:0b7e:1:rwlock_timeout:1",
+        "{job}:0b7e51c2-4d1a-4f6e-9a3b-7c5d2e8f1a40:1:rwlock_timeout:1",
     ] {
         assert_error(&client.mutex(name).try_lock().await.unwrap_err(), ErrorKind::Invalid, name);
     }

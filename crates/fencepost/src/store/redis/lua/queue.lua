@@ -6,7 +6,7 @@ local call = redis.call
 local stored = load_stored(layout_of)
 local digits, holds = stored.digits, stored.holds
 
-local GONE, LEFT, BUSY = 0, -1, -2
+local REVOKED, GONE, LEFT, BUSY = 1, 0, -1, -2
 -- Handing the lock from ticket to ticket would starve Redisson's waiters. So, while there are any,
 -- a release now and then leaves it free for a moment.
 local TURN_MS, BETWEEN_TURNS_MS = 20, 100
@@ -239,14 +239,55 @@ function operations.downgrade(queue, id)
   return held and tonumber(ticket.token) or GONE
 end
 
--- The handle is a ticket's id, or one that foreign.lua made.
+-- As TicketId::revoked: the id with the top bit of its second half set.
+local function revoked(id)
+  return id:sub(1, 16) .. ('%x'):format(tonumber(id:sub(17, 17), 16) % 8 + 8) .. id:sub(18)
+end
+
+-- A handle is a ticket's id, or one that foreign.lua made.
+local function is_id(handle)
+  return #handle == 32 and handle:find('^%x+$')
+end
+
+-- A join that was delayed may have put the old id back, as a waiter.
+local function holder_of(queue, id)
+  local ticket = stored.fetch(queue, revoked(id)) or stored.fetch(queue, id)
+  return ticket and holds(ticket) and ticket
+end
+
+local function rename(queue, ticket, id)
+  for _, set in ipairs({ queue.order, queue.expiry }) do
+    local score = call('ZSCORE', set, ticket.id)
+    call('ZADD', set, score, id)
+    call('ZREM', set, ticket.id)
+  end
+  local old = ticket.id
+  ticket.id = id
+  call('HSET', queue.tickets, id, stored.text(ticket))
+  call('HDEL', queue.tickets, old)
+end
+
+function operations.revoke(queue, handle)
+  local found
+  if is_id(handle) then
+    found = holder_of(queue, handle)
+    if found and found.id ~= revoked(handle) then
+      rename(queue, found, revoked(handle))
+      tell(handle, 'gone ' .. handle)
+    end
+  else
+    found = load_foreign().revoke(queue.name, queue.kind, handle)
+  end
+  settle(queue)
+  return found and REVOKED or GONE
+end
+
 function operations.evict(queue, handle)
   local found
-  if handle:find('^%x+$') then
-    local ticket = stored.fetch(queue, handle)
-    found = ticket and holds(ticket)
+  if is_id(handle) then
+    found = holder_of(queue, handle)
     if found then
-      take_away(queue, ticket)
+      take_away(queue, found)
     end
   else
     found = load_foreign().evict(queue.name, queue.kind, handle, on_cluster)

@@ -4,6 +4,9 @@
 local call = redis.call
 local redisson = {}
 
+-- How many of one reader's nested holds are looked at.
+local MOST_HOLDS = 1000
+
 local function braced(name)
   return name:find('{', 1, true) and name or '{' .. name .. '}'
 end
@@ -16,6 +19,20 @@ end
 -- A reader counts as alive for as long as one of these keys does.
 local function hold_key(name, owner, count)
   return braced(name) .. ':' .. owner .. ':rwlock_timeout:' .. count
+end
+
+-- Gives an owner's holds to another, with the time that they have left.
+function redisson.rename(name, old, new)
+  local holds = call('HGET', name, old)
+  call('HSET', name, new, holds)
+  call('HDEL', name, old)
+  for count = 1, math.min(tonumber(holds), MOST_HOLDS) do
+    local left = call('PTTL', hold_key(name, old, count))
+    if left > 0 then
+      call('SET', hold_key(name, new, count), '1', 'PX', ('%.0f'):format(left))
+      call('DEL', hold_key(name, old, count))
+    end
+  end
 end
 
 function redisson.is_reading(name, owner)
@@ -77,7 +94,7 @@ local function longest_hold(name)
   local longest = 0
   local fields = call('HGETALL', name)
   for i = 1, #fields, 2 do
-    for count = 1, math.min(tonumber(fields[i + 1]) or 0, 1000) do
+    for count = 1, math.min(tonumber(fields[i + 1]) or 0, MOST_HOLDS) do
       longest = math.max(longest, call('PTTL', hold_key(name, fields[i], count)))
     end
   end
