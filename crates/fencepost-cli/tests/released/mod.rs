@@ -1,0 +1,1 @@
+//! Guards what is released: programs that follow its docs, and its command beside ours.
