@@ -52,6 +52,18 @@ pub(super) trait Dialect: Send + Sync {
         format!("x'{}'", hex::encode(bytes))
     }
 
+    /// A condition on the column `name` that an index can serve.
+    fn name_starts_with(&self, prefix: &str) -> String {
+        // No byte of UTF-8 is 0xff.
+        let end = self.bytes(&[prefix.as_bytes(), &[0xff]].concat());
+        format!("name >= {} AND name < {end}", self.bytes(prefix.as_bytes()))
+    }
+
+    /// A condition that the bytes of `whole` have those of `part` among them.
+    fn contains(&self, whole: &str, part: &str) -> String {
+        format!("INSTR({whole}, {part}) > 0")
+    }
+
     fn greatest(&self) -> &'static str {
         "GREATEST"
     }

@@ -32,11 +32,7 @@ pub(super) async fn inspect(line: &Line, name: &Name, extent: Extent) -> Result<
 }
 
 pub(super) async fn list(line: &Line, prefix: &str) -> Result<Vec<(Name, Queue)>> {
-    let backend = line.backend();
-    // No byte of UTF-8 is 0xff.
-    let end = backend.bytes(&[prefix.as_bytes(), &[0xff]].concat());
-    let filter = format!("name >= {} AND name < {end}", backend.bytes(prefix.as_bytes()));
-    let mut pages = Pages::new(line, filter);
+    let mut pages = Pages::new(line, line.backend().name_starts_with(prefix));
     while pages.read(PAGE).await? {}
     let queues = pages.seen.chunk_by(|a, b| a.name == b.name).filter_map(|tickets| {
         Some((Name::stored(str::from_utf8(&tickets.first()?.name).ok()?), queue(tickets)))
@@ -103,6 +99,7 @@ fn queue(tickets: &[Seen]) -> Queue {
     let participant = |seen: &Seen, holds: bool| Participant {
         token: holds.then_some(seen.stored.token),
         age: Some(span(seen.age)),
+        broken: seen.stored.id.is_revoked(),
         ..Participant::new(Mode::of(seen.stored.kind), seen.stored.id.to_string())
             .described_by(&seen.description)
     };

@@ -5,10 +5,14 @@ use std::collections::HashMap;
 use super::dialect::{Dialect, Lasting, joined, micros};
 use super::line::Line;
 use crate::error::Result;
-use crate::store::{Record, RecordOp, RecordReply, RecordRequest};
+use crate::name::Name;
+use crate::store::{RECORD_HEAD_BYTES, Record, RecordOp, RecordReply, RecordRequest};
 
 /// More than one, so that removal outpaces writing.
 const SWEPT_PER_SWAP: usize = 8;
+
+/// Records searched by one query, so that none takes long however few of them match.
+const PAGE: usize = 5_000;
 
 /// The first column of a row: a swap has taken effect; a live record; an expired one.
 const IN_PLACE: i64 = 0;
@@ -45,6 +49,32 @@ pub(super) async fn apply(line: &Line, batch: &[RecordRequest]) -> Result<Vec<Re
         (reply, _) => reply,
     };
     Ok((0..).zip(batch).map(reply).collect())
+}
+
+pub(super) async fn find(line: &Line, prefix: &str, marker: &str) -> Result<Vec<(Name, Record)>> {
+    let backend = line.backend();
+    let head = format!("SUBSTR(body, 1, {RECORD_HEAD_BYTES})");
+    let is_marked = backend.contains(&head, &backend.bytes(marker.as_bytes()));
+    let (mut found, mut rest) = (Vec::new(), backend.name_starts_with(prefix));
+    loop {
+        let last = format!(
+            "SELECT name FROM fencepost_records WHERE {rest} ORDER BY name LIMIT 1 OFFSET {PAGE};"
+        );
+        let last = line.read(&last).await?.first().map(|row| row.bytes(0)).transpose()?;
+        let last = last.map(|name| backend.bytes(&name));
+        let page = format!(
+            "SELECT name, version, body FROM fencepost_records \
+             WHERE {rest}{} AND expires > {} AND {is_marked};",
+            last.as_ref().map(|last| format!(" AND name <= {last}")).unwrap_or_default(),
+            backend.now(),
+        );
+        for row in line.read(&page).await? {
+            let record = Record { version: row.int(1)?, body: row.bytes(2)?.into() };
+            found.extend(str::from_utf8(&row.bytes(0)?).map(|name| (Name::stored(name), record)));
+        }
+        let Some(last) = last else { return Ok(found) };
+        rest = format!("name > {last} AND {}", backend.name_starts_with(prefix));
+    }
 }
 
 /// Bodies are read after the commit, so that no lock is held while a slow client takes them.

@@ -164,6 +164,21 @@ impl<'a> Statements<'a> {
         })
     }
 
+    /// Moves a live ticket to its revoked id, unless that is taken: a delayed join can bring back
+    /// the id of a ticket that has moved already.
+    pub(super) fn revoke(&self, id: TicketId) -> String {
+        let (client, revoked) = (id.client.cast_signed(), id.revoked().serial.cast_signed());
+        for_ids(&[id], |id| {
+            // MySQL lets an update read its own table only through a derived one.
+            format!(
+                "UPDATE fencepost_tickets SET serial = {revoked} WHERE {id} AND expires > {} \
+                 AND 0 = (SELECT taken FROM (SELECT COUNT(*) AS taken FROM fencepost_tickets \
+                 WHERE client = {client} AND serial = {revoked}) AS earlier);",
+                self.now
+            )
+        })
+    }
+
     pub(super) fn downgrade(&self, ids: &[TicketId]) -> String {
         let read = code_of(Kind::Read);
         for_ids(ids, |ids| format!("UPDATE fencepost_tickets SET kind = {read} WHERE {ids};"))

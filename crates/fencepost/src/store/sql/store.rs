@@ -21,7 +21,8 @@ use crate::error::Result;
 use crate::name::Name;
 use crate::store::opener::Opener;
 use crate::store::{
-    Extent, Identity, Limits, Queue, RecordReply, RecordRequest, Renewal, Request, Standing, Store,
+    Extent, Identity, Limits, Queue, Record, RecordReply, RecordRequest, Renewal, Request,
+    Standing, Store,
 };
 use crate::sync::lock;
 use crate::ticket::TicketId;
@@ -85,6 +86,10 @@ impl SqlStore {
     }
 }
 
+fn id_of(handle: &[u8]) -> Option<TicketId> {
+    str::from_utf8(handle).ok().and_then(TicketId::parse)
+}
+
 #[async_trait]
 impl Store for SqlStore {
     fn kind(&self) -> &'static str {
@@ -134,11 +139,24 @@ impl Store for SqlStore {
         onlooker::list(&self.errands, prefix).await
     }
 
+    async fn find_records(&self, prefix: &str, marker: &str) -> Result<Vec<(Name, Record)>> {
+        records::find(&self.errands, prefix, marker).await
+    }
+
+    async fn revoke(&self, name: &Name, handle: &[u8]) -> Result<bool> {
+        let Some(id) = id_of(handle) else { return Ok(false) };
+        let sql = Statements::new(self.backend.as_ref());
+        let statements = sql.revoke(id) + &sql.live(&[id.revoked()]);
+        let moved = self.errands.run(self.backend.write(Lasting::Always, &statements)).await?;
+        // Its next renewal tells the holder if this fails.
+        let _ = self.batch(&self.errands, &[]).after_evicting(name, id).apply().await;
+        Ok(!moved.is_empty())
+    }
+
     async fn evict(&self, name: &Name, handle: &[u8]) -> Result<bool> {
-        let Some(id) = str::from_utf8(handle).ok().and_then(TicketId::parse) else {
-            return Ok(false);
-        };
-        let (read, remove) = Statements::new(self.backend.as_ref()).remove(&[id]);
+        let Some(id) = id_of(handle) else { return Ok(false) };
+        // It may have been revoked since it was seen.
+        let (read, remove) = Statements::new(self.backend.as_ref()).remove(&[id, id.revoked()]);
         let script = read + &self.backend.write(Lasting::Always, &remove);
         let removed = self.errands.run(script).await?;
         let removed = removed.first().map(|row| Stored::read(row, 2)).transpose()?;

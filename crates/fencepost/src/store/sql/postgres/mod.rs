@@ -131,6 +131,10 @@ impl Dialect for Postgres {
         format!(r"E'\\x{}'::bytea", hex::encode(bytes))
     }
 
+    fn contains(&self, whole: &str, part: &str) -> String {
+        format!("position({part} IN {whole}) > 0")
+    }
+
     /// An array for each column is parsed and planned as one value, however many rows there are.
     fn table(&self, rows: &[Vec<Cell<'_>>]) -> String {
         let element = |cell: &Cell<'_>| match cell {
