@@ -8,6 +8,9 @@ mod operate;
 mod pty;
 #[cfg(feature = "redis")]
 mod redis;
+#[cfg(all(feature = "redis", feature = "zookeeper", feature = "postgres", feature = "mysql"))]
+#[path = "../released/mod.rs"]
+mod released;
 mod run;
 mod schema;
 mod stores;
