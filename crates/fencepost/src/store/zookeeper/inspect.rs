@@ -1,4 +1,4 @@
-//! Looking at queues from outside, and breaking a lock.
+//! Looking at queues from outside.
 
 use std::net::IpAddr;
 use std::time::Duration;
@@ -55,12 +55,6 @@ pub(super) async fn list(session: &Session, prefix: &str) -> Result<Vec<(Name, Q
     };
     let queues = stream::iter(names).map(look).buffer_unordered(WIDTH);
     queues.try_filter_map(|queue| std::future::ready(Ok(queue))).try_collect().await
-}
-
-/// A handle is a node's name, which no later holder shares.
-pub(super) async fn evict(session: &Session, name: &Name, handle: &[u8]) -> Result<bool> {
-    let path = format!("{}/{}", layout::directory(name), String::from_utf8_lossy(handle));
-    Ok(session.zk.delete(&path, None).await.if_there("delete", &path)?.is_some())
 }
 
 /// Reading the clock takes a write. An onlooker who may not write sees no ages.
@@ -142,6 +136,7 @@ fn participant(
         token: contender.inherited.or(Token::new(stat.czxid)).filter(|_| holds),
         age: age.map(Duration::from_millis),
         foreign: contender.id.is_none(),
+        broken: contender.revoked,
         ..Participant::new(Mode::of(contender.kind), contender.node.as_bytes())
     };
     if !known.foreign {

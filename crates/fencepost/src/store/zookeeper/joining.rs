@@ -133,7 +133,7 @@ async fn create(
     // Behind our own waiters the line's task lists the queue, once for all who have joined since.
     let must_wait =
         wait && ticket.kind.is_exclusive() && lock(&session.roster).has_line(&ticket.name);
-    let (stem, description) = (layout::stem(ticket), session.context.identity.describe(ticket));
+    let (stem, description) = (layout::stem(ticket), session.describe(ticket));
     let groundwork = Groundwork::for_attempt(session, directory, attempt);
     let mode = session.mode(CreateMode::EphemeralSequential);
     let node = session.zk.create(&stem, description.as_bytes(), &mode);

@@ -1,5 +1,7 @@
 //! Where locks live in the tree, and how their nodes are named.
 
+use std::time::Duration;
+
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
 use crate::error::{Error, Result};
@@ -19,6 +21,8 @@ const FORMAT: u32 = 1;
 const MARKERS: [(&str, Kind); 3] =
     [("lock-", Kind::Mutex), ("__WRIT__", Kind::Write), ("__READ__", Kind::Read)];
 const NUMBER_DIGITS: usize = 10;
+/// The stand-in of another library's node has this, the token and a dash before that node's name.
+const REVOKED: &str = "revoked-t";
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b':');
 
@@ -111,6 +115,18 @@ pub(super) fn belongs_to(node: &str, ticket: TicketId) -> bool {
     signature(node).is_some_and(|(_, id, _)| id == ticket)
 }
 
+/// Adds the holder's lease to the JSON that describes a ticket, for whoever revokes it.
+pub(super) fn with_lease(description: &str, lease: Duration) -> String {
+    let fields = description.strip_suffix('}').unwrap_or(description);
+    format!("{fields},\"lease_ms\":{}}}", lease.as_millis())
+}
+
+pub(super) fn lease_in(data: &[u8]) -> Option<Duration> {
+    let description: serde_json::Value = serde_json::from_slice(data).ok()?;
+    let millis = i32::try_from(description.get("lease_ms")?.as_u64()?).ok()?;
+    (millis > 0).then(|| Duration::from_millis(millis.unsigned_abs().into()))
+}
+
 fn marker(kind: Kind) -> &'static str {
     MARKERS.iter().find(|(_, marked)| *marked == kind).map_or("", |(marker, _)| marker)
 }
@@ -123,8 +139,10 @@ pub(super) struct Contender {
     pub kind: Kind,
     /// `None` for another library's.
     pub id: Option<TicketId>,
-    /// The token of a downgraded writer.
+    /// The token of a downgraded writer or of a stand-in.
     pub inherited: Option<Token>,
+    /// Whether it is the stand-in of a revoked holder. See [`super::breaking`].
+    pub revoked: bool,
 }
 
 impl Contender {
@@ -141,14 +159,45 @@ impl Contender {
         let text = ours.map_or(node, |(_, rest)| rest);
         let (stem, digits) = text.split_at_checked(text.len().checked_sub(NUMBER_DIGITS)?)?;
         let number = digits.parse().ok().filter(|_| !digits.starts_with('+'))?;
-        let field = |prefix| Some(ours.and(stem.strip_prefix(prefix))?.split_once('-')?.0);
+        let field = |prefix| ours.and(stem.split('-').find_map(|it| it.strip_prefix(prefix)));
         let kind = match MARKERS.iter().find(|(marker, _)| stem.ends_with(marker)) {
             Some((_, kind)) => *kind,
             None => Kind::Permit(field("of")?.parse().ok()?),
         };
-        let inherited = field("t").and_then(|token| token.parse().ok());
-        Some(Self { node: node.to_owned(), number, kind, id: ours.map(|(id, _)| id), inherited })
+        let (id, replaced) = (ours.map(|(id, _)| id), replaced(node));
+        let token = field("t").or(replaced.map(|(token, _)| token));
+        let inherited = token.and_then(|token| token.parse().ok());
+        let revoked = replaced.is_some() || id.is_some_and(TicketId::is_revoked);
+        Some(Self { node: node.to_owned(), number, kind, id, inherited, revoked })
     }
+
+    /// The name of the node that keeps its place once it is revoked. It ends as this one does, so
+    /// other libraries sort it alike.
+    pub(super) fn stand_in(&self, token: Token) -> String {
+        let Self { node, number, .. } = self;
+        match (self.id.map(TicketId::revoked), self.kind) {
+            (None, _) => format!("{REVOKED}{token}-{node}"),
+            (Some(id), Kind::Permit(limit)) => {
+                format!("fp{FORMAT}-{id}-of{limit}-t{token}-{number:010}")
+            }
+            (Some(id), kind) => format!("fp{FORMAT}-{id}-t{token}-{}{number:010}", marker(kind)),
+        }
+    }
+
+    /// Whether it is that node, or what a downgrade or a revocation has made of it.
+    pub(super) fn continues(&self, node: &str) -> bool {
+        match (self.id, signature(node)) {
+            (Some(own), Some((_, id, rest))) => {
+                own.revoked() == id.revoked() && rest.ends_with(&format!("{:010}", self.number))
+            }
+            _ => self.node == node || replaced(&self.node).is_some_and(|(_, name)| name == node),
+        }
+    }
+}
+
+/// The token and name of the other library's node that this one stands in for.
+fn replaced(node: &str) -> Option<(&str, &str)> {
+    node.strip_prefix(REVOKED)?.split_once('-')
 }
 
 /// The format, the ticket and the rest, if the node is one of ours.
@@ -161,7 +210,6 @@ fn signature(node: &str) -> Option<(u32, TicketId, &str)> {
 #[cfg(test)]
 mod tests {
     use std::num::NonZeroU32;
-    use std::time::Duration;
 
     use super::*;
     use crate::ErrorKind;

@@ -5,7 +5,9 @@
 //! the transport: it sends a request when its future is made, not when it is polled, and the
 //! server takes a session's requests in order. That is how several share one round trip.
 
+mod breaking;
 mod diagnose;
+mod dial;
 mod directories;
 mod failure;
 mod inspect;
@@ -35,7 +37,7 @@ use self::link::Link;
 use self::settings::Settings;
 use self::sweep::Sweeper;
 use super::{
-    Context, Extent, Limits, Queue, RecordOp, RecordReply, RecordRequest, Renewal, Request,
+    Context, Extent, Limits, Queue, Record, RecordOp, RecordReply, RecordRequest, Renewal, Request,
     Standing, Store, StoreUrl,
 };
 use crate::diagnosis::Finding;
@@ -94,8 +96,16 @@ impl Store for ZooKeeper {
         inspect::list(&*self.link.session().await?, prefix).await
     }
 
+    async fn find_records(&self, prefix: &str, marker: &str) -> Result<Vec<(Name, Record)>> {
+        records::find(&*self.link.session().await?, prefix, marker).await
+    }
+
+    async fn revoke(&self, name: &Name, handle: &[u8]) -> Result<bool> {
+        breaking::revoke(&*self.link.session().await?, name, handle).await
+    }
+
     async fn evict(&self, name: &Name, handle: &[u8]) -> Result<bool> {
-        inspect::evict(&*self.link.session().await?, name, handle).await
+        breaking::evict(&*self.link.session().await?, name, handle).await
     }
 
     async fn diagnose(&self) -> Result<(String, Vec<Finding>)> {

@@ -5,6 +5,7 @@
 //! removes the record deletes that entry in the same transaction.
 
 use futures_util::future::try_join_all;
+use futures_util::{StreamExt, TryStreamExt, stream};
 use sha2::{Digest, Sha256};
 use zookeeper_client::{self as zk, CreateMode, MultiWriteError};
 
@@ -14,12 +15,14 @@ use super::session::Session;
 use super::{layout, server_clock};
 use crate::error::{Error, ErrorKind, Result};
 use crate::name::Name;
-use crate::store::{Record, RecordOp, RecordReply, RecordRequest};
+use crate::store::{RECORD_HEAD_BYTES, Record, RecordOp, RecordReply, RecordRequest};
 
 const RECORDS: &str = "/fencepost/records";
 /// Entries are `HOUR/SECOND/VERSION-NAME`, so that no directory grows large.
 pub(super) const INDEX: &str = "/fencepost/expiry";
 const FORMAT: u32 = 1;
+/// Reads that a search has in flight. Each may bring a megabyte, and renewals wait behind them.
+const SEARCH_WIDTH: usize = 32;
 
 /// A record's node: a line of `FORMAT VERSION EXPIRES`, then the body.
 struct Stored {
@@ -91,7 +94,8 @@ pub(super) async fn apply(session: &Session, request: &RecordRequest) -> Result<
         let (time, old) = (time?, old?);
         let found = live(old.as_ref(), time);
         let version = found.as_ref().map(|record| record.version);
-        if version == new.as_ref().map(|(record, _)| record.version) {
+        let is_kept_anew = version.is_some() && version == *expected;
+        if version == new.as_ref().map(|(record, _)| record.version) && !is_kept_anew {
             return Ok(RecordReply::Swapped);
         }
         if version != *expected {
@@ -123,6 +127,41 @@ pub(super) async fn apply(session: &Session, request: &RecordRequest) -> Result<
         }
     }
     Err(Error::unreachable(format_args!("record {path:?} keeps changing")))
+}
+
+pub(super) async fn find(
+    session: &Session,
+    prefix: &str,
+    marker: &str,
+) -> Result<Vec<(Name, Record)>> {
+    let (pulse, directories) = tokio::join!(session.pulse(), session.zk.list_children(RECORDS));
+    pulse?;
+    let directories = directories.if_there("list", RECORDS)?.unwrap_or_default();
+    let names_in = |directory: String| async move {
+        let path = format!("{RECORDS}/{directory}");
+        let children = session.zk.list_children(&path).await.if_there("list", &path)?;
+        let names = children.iter().flatten().filter_map(|child| layout::unescape(child));
+        Ok::<Vec<_>, Error>(names.filter(|name| name.as_str().starts_with(prefix)).collect())
+    };
+    let listings = stream::iter(directories).map(names_in).buffer_unordered(SEARCH_WIDTH);
+    let names = listings.try_concat().await?;
+    let if_marked = |name: Name| async move {
+        let stored = read(session, &path_of(&name)).await?;
+        Ok(stored.filter(|it| is_marked(&it.record.body, marker)).map(|it| (name, it)))
+    };
+    let reads = stream::iter(names).map(if_marked).buffer_unordered(SEARCH_WIDTH);
+    let marked = reads.try_filter_map(|marked| std::future::ready(Ok::<_, Error>(marked)));
+    let marked: Vec<(Name, Stored)> = marked.try_collect().await?;
+    // Reading the clock takes the right to write. An onlooker without it sees expired ones too.
+    let time = match server_clock::roughly(session).await {
+        Err(error) if error.kind() == ErrorKind::Refused => i64::MIN,
+        time => time?,
+    };
+    Ok(marked.into_iter().filter_map(|(name, it)| Some((name, live(Some(&it), time)?))).collect())
+}
+
+fn is_marked(body: &[u8], marker: &str) -> bool {
+    String::from_utf8_lossy(body.get(..RECORD_HEAD_BYTES).unwrap_or(body)).contains(marker)
 }
 
 fn live(stored: Option<&Stored>, time: i64) -> Option<Record> {

@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use zookeeper_client::{self as zk, CreateMode, MultiWriteResult};
 
-use super::directories::Groundwork;
 use super::failure::Explain;
 use super::layout::HOME;
 use super::session::{Session, now};
@@ -47,11 +46,14 @@ pub(super) async fn roughly(session: &Session) -> Result<i64> {
 
 /// The time at which a write, sent when this is first polled, was taken. It leaves nothing behind.
 pub(super) async fn exactly(session: &Session) -> Result<i64> {
-    let mut outcome = stamp(session).await;
+    let clock = format!("{HOME}/clock");
+    let mut outcome = stamp(session, &clock).await;
+    // A home that stayed would have this client's ACL, though it may only be looking.
     if let Err(zk::Error::NoNode) = outcome {
-        let groundwork = Groundwork::all(session, HOME);
-        outcome = stamp(session).await;
-        groundwork.check().await?;
+        outcome = stamp(session, HOME).await;
+    }
+    if let Err(zk::Error::NodeExists) = outcome {
+        outcome = stamp(session, &clock).await;
     }
     let time = outcome.if_there("write under", HOME)?.flatten();
     let time = time.ok_or_else(|| Error::unreachable("the server's clock could not be read"))?;
@@ -60,11 +62,11 @@ pub(super) async fn exactly(session: &Session) -> Result<i64> {
 }
 
 /// Of a transaction's steps, only `setData` gives a stat on every version of the server.
-async fn stamp(session: &Session) -> Result<Option<i64>, zk::Error> {
-    let (mut writer, node) = (session.zk.new_multi_writer(), format!("{HOME}/clock"));
-    writer.add_create(&node, &[], &session.mode(CreateMode::Persistent))?;
-    writer.add_set_data(&node, &[], None)?;
-    writer.add_delete(&node, None)?;
+async fn stamp(session: &Session, node: &str) -> Result<Option<i64>, zk::Error> {
+    let mut writer = session.zk.new_multi_writer();
+    writer.add_create(node, &[], &session.mode(CreateMode::Persistent))?;
+    writer.add_set_data(node, &[], None)?;
+    writer.add_delete(node, None)?;
     Ok(writer.commit().await?.into_iter().find_map(|result| match result {
         MultiWriteResult::SetData { stat } => Some(stat.mtime),
         _ => None,

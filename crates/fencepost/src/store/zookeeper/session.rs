@@ -13,12 +13,13 @@ use super::relay::Relay;
 use super::roster::Roster;
 use super::server_clock::ServerClock;
 use super::settings::Settings;
-use super::{nodelay, probe};
+use super::{dial, layout, nodelay};
 use crate::clock::{Clock, Moment};
 use crate::error::{Error, Result};
 use crate::lease;
 use crate::store::{Context, Event};
 use crate::sync::lock;
+use crate::ticket::Ticket;
 
 /// After a reconnect the transport sets its watches again in packets of 128 KiB, and takes the
 /// reply to a second packet for a fault. So the watched paths must fit in one.
@@ -46,7 +47,7 @@ impl Session {
         context: &Arc<Context>,
     ) -> Result<Arc<Self>> {
         let opened = now();
-        let zk = dial(settings, context.lease).await?;
+        let zk = dial::session(settings, context.lease).await?;
         let (root, members, ()) =
             tokio::join!(check_root(&zk), zk.get_config(), nodelay::set(settings));
         match root.explain("open", &settings.chroot)? {
@@ -127,6 +128,11 @@ impl Session {
         mode.with_acls(self.settings.acls)
     }
 
+    /// The data of a ticket's node.
+    pub(super) fn describe(&self, ticket: &Ticket) -> String {
+        layout::with_lease(&self.context.identity.describe(ticket), self.terms.timeout)
+    }
+
     /// Sends a write that changes nothing. Its reply proves that a quorum still has the session,
     /// and the reads that are sent after it see every earlier write. `sync` proves neither, since
     /// a deposed leader answers it.
@@ -180,31 +186,6 @@ impl Session {
 
 pub(super) fn now() -> Moment {
     Clock::System.now()
-}
-
-async fn dial(settings: &Settings, lease: Duration) -> Result<zk::Client> {
-    // The transport leaves a server that is silent for this long, much as the driver gives up a
-    // call. That leaves time to reach another within the lease.
-    let silence = (lease / 5).clamp(Duration::from_millis(500), Duration::from_secs(3));
-    let mut connector = zk::Client::connector()
-        .with_session_timeout(lease)
-        .with_connection_timeout(silence)
-        .with_fail_eagerly();
-    if let Some(digest) = &settings.digest {
-        connector = connector.with_auth("digest", digest.as_bytes());
-    }
-    if let Some(tls) = &settings.tls {
-        connector = connector.with_tls(tls.transport.clone());
-    }
-    let servers = settings.connect_string();
-    let mut outcome = connector.clone().connect(&servers).await;
-    if let Err(zk::Error::NoHosts | zk::Error::Timeout) = outcome {
-        // A server that answers the probe was only slow.
-        probe::any_serves(settings).await?;
-        outcome = connector.connect(&servers).await;
-    }
-    let zk = outcome.explain("open a session on", &servers)?;
-    zk.chroot(&settings.chroot).map_err(|_| Error::invalid("the store URL's chroot is no path"))
 }
 
 /// Checks the root in a transaction. One that fails is committed too, and gives `Some`.

@@ -119,9 +119,10 @@ async fn delete_together(
     Ok(writer.commit().await.map(drop)?)
 }
 
-/// For a ticket whose last request has an unknown outcome, or that this session never had.
+/// For a ticket whose last request has an unknown outcome, or that this session never had, such
+/// as the stand-in of one that was revoked.
 async fn delete_wherever(session: &Session, ticket: &Ticket) -> Result<bool> {
-    if lock(&session.roster).place(ticket.id).is_none() {
+    if !ticket.id.is_revoked() && lock(&session.roster).place(ticket.id).is_none() {
         return Ok(false);
     }
     match joining::locate(session, ticket, &layout::directory(&ticket.name)).await {
@@ -157,7 +158,7 @@ async fn downgrade(session: &Session, ticket: &Ticket) -> Result<Standing> {
     let reader = layout::downgraded_node(ticket, node.number, node.token);
     let swap = async {
         let mut writer = session.zk.new_multi_writer();
-        let description = session.context.identity.describe(ticket);
+        let description = session.describe(ticket);
         writer.add_create(&reader, description.as_bytes(), &session.mode(CreateMode::Ephemeral))?;
         writer.add_delete(&layout::node(ticket, node.number), None)?;
         match writer.commit().await.map_err(zk::Error::from) {

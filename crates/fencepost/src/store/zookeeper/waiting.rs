@@ -72,7 +72,7 @@ pub(super) fn announce_grant(session: &Session, ticket: &Ticket, listing: &Listi
     if let (Kind::Permit(_), Some(own)) = (ticket.kind, listing.find(ticket.id))
         && !listing.is_last(ticket.id)
     {
-        let description = session.context.identity.describe(ticket);
+        let description = session.describe(ticket);
         // If this is lost, the successor finds out at its next look.
         drop(session.zk.set_data(&layout::node(ticket, own.number), description.as_bytes(), None));
     }
