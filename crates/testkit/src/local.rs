@@ -1,11 +1,19 @@
-//! A directory for `local:`, as a deployment.
+//! Directories for `local:`: a deployment, and a home for the default one.
 
+use std::ffi::{CStr, CString};
 use std::fs::{self, Permissions};
+use std::io;
 use std::net::SocketAddr;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::CommandExt;
 use std::path::Path;
+use std::process::Command;
+use std::ptr::null;
 
 use async_trait::async_trait;
+use rustix::fs::{Mode, OFlags};
+use rustix::process::{getegid, geteuid};
 use sqlx::sqlite::SqliteConnectOptions;
 use sqlx::{AssertSqlSafe, ConnectOptions, Connection, SqliteConnection};
 use tempfile::TempDir;
@@ -13,6 +21,73 @@ use tokio::sync::Mutex;
 
 use crate::deployment::{Deployment, Recipe};
 use crate::wait::PATIENCE;
+
+/// Makes `home` the user's home for `command` and its children, in `HOME` and in the user
+/// database. A plain `local:` is then `home/.local/state/fencepost`, and not the real user's.
+/// Call it after any `env_clear`.
+pub fn at_home(command: &mut Command, home: &Path) {
+    let entry = format!(
+        "tester:x:{}:{}::{}:/bin/sh\n",
+        geteuid().as_raw(),
+        getegid().as_raw(),
+        home.display()
+    );
+    with_users(command, home, &entry);
+}
+
+/// Like [`at_home`], for a user who is not in the user database, as in some containers.
+pub fn as_unlisted_user(command: &mut Command, home: &Path) {
+    with_users(command, home, "");
+}
+
+/// Replaces the user database, in a mount namespace that ends with the command.
+#[allow(unsafe_code, reason = "the namespace has to be made between fork and exec")]
+fn with_users(command: &mut Command, home: &Path, entries: &str) {
+    command.env("HOME", home).env_remove("XDG_STATE_HOME");
+    let files =
+        [(".passwd", entries), (".nsswitch", "passwd: files\ngroup: files\nhosts: files\n")];
+    let [passwd, nsswitch] = files.map(|(name, text)| {
+        let path = home.join(name);
+        // Other commands may be reading it.
+        if fs::read_to_string(&path).ok().as_deref() != Some(text) {
+            fs::write(&path, text).unwrap();
+        }
+        CString::new(path.as_os_str().as_bytes()).unwrap()
+    });
+    let [users, groups] = [geteuid().as_raw(), getegid().as_raw()].map(|id| format!("{id} {id} 1"));
+    let has_cache = Path::new("/var/run/nscd").exists();
+    let enter = move || {
+        let check = |status| if status == 0 { Ok(()) } else { Err(io::Error::last_os_error()) };
+        // SAFETY: it takes no pointer.
+        let unshare = |flags| check(unsafe { libc::unshare(flags) });
+        let mount = |source: &CStr, target: &CStr, flags| {
+            // SAFETY: the strings end in NUL, and the options may be null.
+            check(unsafe {
+                libc::mount(source.as_ptr(), target.as_ptr(), c"tmpfs".as_ptr(), flags, null())
+            })
+        };
+        let write = |path: &CStr, text: &str| {
+            rustix::io::write(
+                rustix::fs::open(path, OFlags::WRONLY, Mode::empty())?,
+                text.as_bytes(),
+            )
+        };
+        if unshare(libc::CLONE_NEWNS).is_err() {
+            unshare(libc::CLONE_NEWUSER | libc::CLONE_NEWNS)?;
+            write(c"/proc/self/setgroups", "deny")?;
+            write(c"/proc/self/uid_map", &users)?;
+            write(c"/proc/self/gid_map", &groups)?;
+        }
+        mount(c"none", c"/", libc::MS_REC | libc::MS_PRIVATE)?;
+        if has_cache {
+            mount(c"none", c"/var/run/nscd", 0)?;
+        }
+        mount(&nsswitch, c"/etc/nsswitch.conf", libc::MS_BIND)?;
+        mount(&passwd, c"/etc/passwd", libc::MS_BIND)
+    };
+    // SAFETY: the closure only makes system calls.
+    unsafe { command.pre_exec(enter) };
+}
 
 /// An empty directory. It has no server, so "stopping" it takes the database's write lock.
 pub fn recipe() -> Recipe {
