@@ -6,6 +6,7 @@ pub mod local;
 pub mod process;
 pub mod proxy;
 pub mod redis;
+pub mod released;
 pub mod sql;
 pub mod tls;
 pub mod wait;
