@@ -1,11 +1,13 @@
 //! ZooKeeper: a server that stands alone, and an ensemble of three.
 
 mod ensemble;
+mod kazoo;
 mod server;
 
 use std::net::SocketAddr;
 
 pub use self::ensemble::Ensemble;
+pub use self::kazoo::kazoo;
 pub use self::server::Server;
 use crate::deployment::Recipe;
 use crate::tls::Certificates;

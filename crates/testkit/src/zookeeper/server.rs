@@ -78,6 +78,13 @@ impl Server {
         }
     }
 
+    /// Adds a line to `zoo.cfg`, which takes effect at the next start.
+    pub fn configure(&self, line: &str) {
+        let path = self.directory.path().join("zoo.cfg");
+        let lines = fs::read_to_string(&path).expect("zoo.cfg is read");
+        fs::write(path, format!("{lines}\n{line}")).expect("zoo.cfg is written");
+    }
+
     /// Starts it unless it runs, and does not wait.
     pub fn spawn(&self) {
         let log = self.directory.path().join("log");

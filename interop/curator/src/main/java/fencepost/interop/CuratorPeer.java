@@ -1,14 +1,19 @@
 package fencepost.interop;
 
+import java.io.Closeable;
 import java.nio.charset.StandardCharsets;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.HashMap;
 import java.util.Map;
 import java.util.Scanner;
+import java.util.concurrent.CountDownLatch;
 import java.util.concurrent.TimeUnit;
 import org.apache.curator.framework.CuratorFramework;
 import org.apache.curator.framework.CuratorFrameworkFactory;
+import org.apache.curator.framework.recipes.leader.LeaderLatch;
+import org.apache.curator.framework.recipes.leader.LeaderSelector;
+import org.apache.curator.framework.recipes.leader.LeaderSelectorListenerAdapter;
 import org.apache.curator.framework.recipes.locks.InterProcessMutex;
 import org.apache.curator.framework.recipes.locks.InterProcessReadWriteLock;
 import org.apache.curator.framework.recipes.locks.Revoker;
@@ -27,12 +32,15 @@ import org.apache.curator.retry.RetryNTimes;
  * count KIND PATH FILE N  counted, having raised the number in FILE N times under the lock
  * </pre>
  *
+ * <p>KIND may also be latch or selector, for lock and unlock only: to lead, and to resign.
+ *
  * <p>Arguments: the connect string, then a namespace if one is wanted.
  */
 public final class CuratorPeer {
   private final CuratorFramework curator;
   private final Map<String, InterProcessMutex> mutexes = new HashMap<>();
   private final Map<String, InterProcessReadWriteLock> readWriteLocks = new HashMap<>();
+  private final Map<String, Closeable> leaderships = new HashMap<>();
 
   private CuratorPeer(CuratorFramework curator) {
     this.curator = curator;
@@ -58,6 +66,9 @@ public final class CuratorPeer {
   }
 
   private String obey(String[] words) throws Exception {
+    if (words[1].equals("latch") || words[1].equals("selector")) {
+      return elect(words[0], words[1], words[2]);
+    }
     InterProcessMutex lock = lock(words[1], words[2]);
     switch (words[0]) {
       case "lock":
@@ -82,6 +93,46 @@ public final class CuratorPeer {
       default:
         throw new IllegalArgumentException("unknown command " + words[0]);
     }
+  }
+
+  private String elect(String verb, String kind, String path) throws Exception {
+    switch (verb) {
+      case "lock":
+        leaderships.put(path, kind.equals("latch") ? leadByLatch(path) : leadBySelector(path));
+        return "held";
+      case "unlock":
+        leaderships.remove(path).close();
+        return "released";
+      default:
+        throw new IllegalArgumentException("unknown command " + verb);
+    }
+  }
+
+  private Closeable leadByLatch(String path) throws Exception {
+    LeaderLatch latch = new LeaderLatch(curator, path, "java");
+    latch.start();
+    latch.await();
+    return latch;
+  }
+
+  private Closeable leadBySelector(String path) throws InterruptedException {
+    CountDownLatch leads = new CountDownLatch(1);
+    CountDownLatch resigns = new CountDownLatch(1);
+    LeaderSelector selector =
+        new LeaderSelector(
+            curator,
+            path,
+            new LeaderSelectorListenerAdapter() {
+              @Override
+              public void takeLeadership(CuratorFramework client) throws InterruptedException {
+                leads.countDown();
+                resigns.await();
+              }
+            });
+    selector.setId("java");
+    selector.start();
+    leads.await();
+    return resigns::countDown;
   }
 
   private InterProcessMutex lock(String kind, String path) {
