@@ -66,7 +66,7 @@ fn changed_lease(session: &Session) -> Option<Finding> {
     ))
 }
 
-/// Each reconnect negotiates the timeout again, and the transport does not report the new one.
+/// See [`super::reconnect`].
 fn stricter_server(lease: Duration, configurations: &[io::Result<String>]) -> Option<Finding> {
     let limits = configurations.chunks(1).filter_map(|one| field(one, "maxSessionTimeout="));
     let least = limits.filter_map(|limit| limit.parse().ok()).map(Duration::from_millis).min()?;
@@ -75,8 +75,8 @@ fn stricter_server(lease: Duration, configurations: &[io::Result<String>]) -> Op
             "lease",
             Severity::Warning,
             format!(
-                "one server allows sessions of only {least:?}, so after a reconnect to it a guard \
-                 may outlive its session"
+                "one server allows sessions of only {least:?}, so the next reconnect loses this \
+                 client's locks"
             ),
             "give every server the same maxSessionTimeout",
         )

@@ -2,12 +2,14 @@
 
 use std::time::Duration;
 
+use futures_util::future::join_all;
 use zookeeper_client as zk;
 
 use super::failure::Explain;
 use super::probe;
 use super::settings::Settings;
 use crate::error::{Error, Result};
+use crate::store::url::Host;
 
 /// A session that is closed when its last handle is dropped.
 pub(super) async fn session(settings: &Settings, timeout: Duration) -> Result<zk::Client> {
@@ -17,6 +19,36 @@ pub(super) async fn session(settings: &Settings, timeout: Duration) -> Result<zk
 /// A session that is left to expire, a timeout after its last handle is dropped.
 pub(super) async fn abandoned(settings: &Settings, timeout: Duration) -> Result<zk::Client> {
     connect(settings, connector(settings, timeout).with_detached()).await
+}
+
+/// The timeout that this server gives to a session that asks for `timeout`, if it answers.
+pub(super) async fn timeout_at(
+    settings: &Settings,
+    server: &Host,
+    timeout: Duration,
+) -> Option<Duration> {
+    let zk = connector(settings, timeout).connect(&settings.endpoint(server)).await.ok()?;
+    Some(zk.session_timeout())
+}
+
+/// For a URL in which one server stands alone. Any other host must be that server by another name,
+/// or each would grant the same lock. Only the server that made a session can resume it.
+pub(super) async fn check_one_server(settings: &Settings, timeout: Duration) -> Result<()> {
+    if settings.servers.len() == 1 {
+        return Ok(());
+    }
+    let trial = session(settings, timeout).await?;
+    let resumed = join_all(settings.servers.iter().map(async |server| {
+        let resuming = connector(settings, timeout).with_session(trial.session().clone());
+        resuming.with_detached().connect(&settings.endpoint(server)).await
+    }));
+    if resumed.await.iter().any(|outcome| matches!(outcome, Err(zk::Error::SessionExpired))) {
+        return Err(Error::invalid(
+            "the store URL's hosts are not one ensemble, so each would grant the same lock: \
+             name only one, or list them all as server.N in each zoo.cfg",
+        ));
+    }
+    Ok(())
 }
 
 fn connector(settings: &Settings, timeout: Duration) -> zk::Connector {

@@ -7,6 +7,11 @@ use crate::error::{Error, ErrorKind, Result};
 /// The transport has no name for this code.
 const EPHEMERAL_IN_LOCAL_SESSION: i32 = -120;
 
+/// The server takes any password, and makes another login of each.
+const OWNED_BY_ANOTHER: &str = "; that node or one above it belongs to another login. Check the \
+    URL's user and password. If they are right, a client with a mistyped password may have made \
+    it: as that login or as the server's superuser, give it to this one with `setAcl -R`";
+
 pub(super) trait Explain<T> {
     /// Turns a failure into ours. `action` and `path` complete "ZooKeeper would not ...".
     fn explain(self, action: &str, path: &str) -> Result<T>;
@@ -31,9 +36,8 @@ impl<T, E: Into<zk::Error>> Explain<T> for Result<T, E> {
 pub(super) fn translate(error: zk::Error, action: &str, path: &str) -> Error {
     use zk::Error::*;
     let (kind, advice) = match error {
-        NoAuth | InvalidAcl => {
-            (ErrorKind::Refused, "; check the URL's user and password, and ACLs")
-        }
+        NoAuth => (ErrorKind::Refused, OWNED_BY_ANOTHER),
+        InvalidAcl => (ErrorKind::Refused, "; acl=creator needs the URL's user and password"),
         AuthFailed => (ErrorKind::Refused, "; the server refuses these credentials, or wants SASL"),
         UnexpectedErrorCode(EPHEMERAL_IN_LOCAL_SESSION) => {
             (ErrorKind::Refused, "; sessions are local, so set localSessionsUpgradingEnabled=true")

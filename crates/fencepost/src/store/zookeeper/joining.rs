@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use futures_util::future::OptionFuture;
-use zookeeper_client::CreateMode;
+use zookeeper_client::{self as zk, CreateMode};
 
 use super::directories::{ATTEMPTS, Groundwork};
 use super::failure::Explain;
@@ -15,12 +15,15 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::lease;
 use crate::store::Standing;
 use crate::sync::lock;
-use crate::ticket::Ticket;
+use crate::ticket::{Kind, Ticket};
 use crate::token::Token;
 
 /// The server's counter repeats or turns negative at 2³¹, and order is lost. Refused nodes count
 /// too, so the refusals start well before that.
 const LAST_NUMBER: u32 = 2_000_000_000;
+
+/// As many paths as fit in one request, however long they are.
+const CHECKED_PERMITS: usize = 256;
 
 /// A node that has been created.
 struct Created {
@@ -80,13 +83,16 @@ pub(super) async fn join(
             continue;
         };
         let listing = created.listing.map(|listing| check_limits(listing?, ticket));
-        let listing = match listing.transpose() {
+        let mut listing = match listing.transpose() {
             Err(error) if error.is_transient() => return Err(error),
             Err(error) => return withdraw(session, ticket, &created.path).await.and(Err(error)),
             Ok(listing) => listing.unwrap_or_default(),
         };
-        if !wait && !listing.holds(ticket.id) {
-            return withdraw(session, ticket, &created.path).await.map(|()| Standing::Busy);
+        if !wait {
+            match hold_or_withdraw(session, ticket, &created.path, listing).await? {
+                Some(holding) => listing = holding,
+                None => return Ok(Standing::Busy),
+            }
         }
         session.confirm_lease(start).await?;
         // It was replaced just as this call began, and takes the node along when it closes.
@@ -106,19 +112,19 @@ pub(super) async fn locate(
     session: &Session,
     ticket: &Ticket,
     directory: &str,
-) -> Result<Option<(String, Vec<String>)>> {
+) -> Result<Option<String>> {
     let (pulse, children) = tokio::join!(session.pulse(), session.zk.list_children(directory));
     pulse?;
     let children = children.if_there("list", directory)?.unwrap_or_default();
     let own = children.iter().find(|child| layout::belongs_to(child, ticket.id));
-    Ok(own.map(|own| format!("{directory}/{own}")).map(|path| (path, children)))
+    Ok(own.map(|own| format!("{directory}/{own}")))
 }
 
 async fn find(session: &Session, ticket: &Ticket, directory: &str) -> Result<Option<Created>> {
-    let Some((path, children)) = locate(session, ticket, directory).await? else { return Ok(None) };
-    let stat = session.zk.check_stat(&path).await.explain("read", &path)?;
+    let Some(path) = locate(session, ticket, directory).await? else { return Ok(None) };
+    let (stat, listing) = tokio::join!(session.zk.check_stat(&path), session.list(directory));
+    let (stat, listing) = (stat.explain("read", &path)?, Some(listing));
     let number = path.strip_prefix(&layout::stem(ticket)).and_then(|digits| digits.parse().ok());
-    let listing = Some(Listing::of(&children));
     Ok(stat.map(|stat| Created { path, number: number.unwrap_or(-1), czxid: stat.czxid, listing }))
 }
 
@@ -152,6 +158,48 @@ fn check_limits(listing: Listing, ticket: &Ticket) -> Result<Listing> {
         ticket.kind.check_beside(ahead.kind, &ticket.name)?;
     }
     Ok(listing)
+}
+
+/// For a ticket that does not wait. Gives the listing in which it holds, if it comes to hold.
+///
+/// Its node turns away those who come after it. So it withdraws only in a transaction which checks
+/// that the holders are still there. Otherwise all could be told that a free lock is busy.
+async fn hold_or_withdraw(
+    session: &Session,
+    ticket: &Ticket,
+    path: &str,
+    mut listing: Listing,
+) -> Result<Option<Listing>> {
+    let directory = layout::directory(&ticket.name);
+    // Any holder's leaving frees a permit.
+    let checked = if let Kind::Permit(_) = ticket.kind { CHECKED_PERMITS } else { 1 };
+    for _ in 0..ATTEMPTS {
+        if listing.holds(ticket.id) || listing.find(ticket.id).is_none() {
+            break;
+        }
+        let withdrawal = async {
+            let mut writer = session.zk.new_multi_writer();
+            for holder in listing.iter().take(listing.holders().min(checked)) {
+                writer.add_check_version(&format!("{directory}/{}", holder.node), -1)?;
+            }
+            writer.add_delete(path, None)?;
+            Ok::<_, zk::Error>(writer.commit().await?)
+        };
+        match withdrawal.await.if_there("delete", path) {
+            Ok(Some(_)) => {
+                lock(&session.roster).forget(ticket);
+                return Ok(None);
+            }
+            Ok(None) => listing = session.list(&directory).await?,
+            Err(error) if error.is_transient() => return Err(error),
+            // A holder's node may be closed to us.
+            Err(_) => break,
+        }
+    }
+    if listing.holds(ticket.id) {
+        return Ok(Some(listing));
+    }
+    withdraw(session, ticket, path).await.map(|()| None)
 }
 
 async fn withdraw(session: &Session, ticket: &Ticket, path: &str) -> Result<()> {

@@ -20,6 +20,8 @@ const FORMAT: u32 = 1;
 /// Curator sorts a directory by what follows these.
 const MARKERS: [(&str, Kind); 3] =
     [("lock-", Kind::Mutex), ("__WRIT__", Kind::Write), ("__READ__", Kind::Read)];
+/// Those of kazoo's locks and of Curator's latch. Such a node counts even if it is not ephemeral.
+const OTHER_MARKERS: [&str; 3] = ["__lock__", "__rlock__", "latch-"];
 const NUMBER_DIGITS: usize = 10;
 /// The stand-in of another library's node has this, the token and a dash before that node's name.
 const REVOKED: &str = "revoked-t";
@@ -146,23 +148,30 @@ pub(super) struct Contender {
 }
 
 impl Contender {
-    /// `None` for any other child, such as the directory of a nested lock.
+    /// `None` for a child whose name has no marker, such as the directory of a nested lock.
     pub(super) fn parse(node: &str) -> Result<Option<Self>> {
         let ours = signature(node);
         if let Some((format, ..)) = ours.filter(|(format, ..)| *format > FORMAT) {
             return Err(Error::newer_format(format_args!("lock node {node:?}"), format, FORMAT));
         }
-        Ok(Self::numbered(node, ours.map(|(_, id, rest)| (id, rest))))
+        Ok(Self::numbered(node, ours.map(|(_, id, rest)| (id, rest)), None))
     }
 
-    fn numbered(node: &str, ours: Option<(TicketId, &str)>) -> Option<Self> {
+    /// A child that has a number but no marker, as a writer. It is one only if it is ephemeral.
+    pub(super) fn unmarked(node: &str) -> Option<Self> {
+        Self::numbered(node, None, Some(Kind::Mutex))
+    }
+
+    fn numbered(node: &str, ours: Option<(TicketId, &str)>, guess: Option<Kind>) -> Option<Self> {
         let text = ours.map_or(node, |(_, rest)| rest);
         let (stem, digits) = text.split_at_checked(text.len().checked_sub(NUMBER_DIGITS)?)?;
         let number = digits.parse().ok().filter(|_| !digits.starts_with('+'))?;
         let field = |prefix| ours.and(stem.split('-').find_map(|it| it.strip_prefix(prefix)));
         let kind = match MARKERS.iter().find(|(marker, _)| stem.ends_with(marker)) {
             Some((_, kind)) => *kind,
-            None => Kind::Permit(field("of")?.parse().ok()?),
+            None if ours.is_some() => Kind::Permit(field("of")?.parse().ok()?),
+            None if OTHER_MARKERS.iter().any(|marker| stem.ends_with(marker)) => Kind::Mutex,
+            None => guess?,
         };
         let (id, replaced) = (ours.map(|(id, _)| id), replaced(node));
         let token = field("t").or(replaced.map(|(token, _)| token));

@@ -23,7 +23,7 @@ pub(super) struct Link {
 impl Link {
     pub(super) async fn open(settings: Settings, context: Context) -> Result<Self> {
         let (settings, context) = (Arc::new(settings), Arc::new(context));
-        let session = Session::open(&settings, &context).await?;
+        let session = Session::open(&settings, &context, context.lease).await?;
         if session.terms.timeout.as_millis() != context.lease.as_millis() {
             let (asked, given) = (context.lease, session.terms.timeout);
             tracing::warn!(?asked, ?given, "the ZooKeeper server changed the lease");
@@ -50,7 +50,8 @@ impl Link {
             return Ok(session);
         }
         session.end();
-        let fresh = Session::open(&self.settings, &self.context).await?;
+        let lease = *lock(&session.next_timeout);
+        let fresh = Session::open(&self.settings, &self.context, lease).await?;
         *lock(&fresh.roster) = lock(&session.roster).successor();
         match &mut *lock(&self.current) {
             (_, None) => {

@@ -2,6 +2,10 @@
 
 use std::collections::VecDeque;
 
+use futures_util::future::try_join_all;
+use zookeeper_client::{self as zk, Stat};
+
+use super::failure::Explain;
 use super::layout::Contender;
 use crate::error::Result;
 use crate::ticket::{Kind, TicketId, holding};
@@ -22,12 +26,37 @@ pub(super) enum Obstacle {
 }
 
 impl Listing {
-    pub(super) fn of(children: &[String]) -> Result<Self> {
-        let parsed = children.iter().filter_map(|child| Contender::parse(child).transpose());
-        let mut contenders = parsed.collect::<Result<Vec<_>>>()?;
+    /// From a directory's children and its stat. Only a child that may belong to a recipe which
+    /// we do not know costs a request.
+    pub(super) async fn of(
+        zk: &zk::Client,
+        directory: &str,
+        (children, stat): (Vec<String>, Stat),
+    ) -> Result<Self> {
+        let (mut contenders, mut unmarked) = (Vec::new(), Vec::new());
+        for child in &children {
+            match Contender::parse(child)? {
+                Some(contender) => contenders.push(contender),
+                None => unmarked.extend(Contender::unmarked(child)),
+            }
+        }
+        // The server's numbers never exceed its count of changes, as an order's or a time may.
+        unmarked.retain(|it| i64::from(it.number) <= i64::from(stat.cversion) || stat.cversion < 0);
+        let if_ephemeral = |contender: Contender| async move {
+            let path = format!("{directory}/{}", contender.node);
+            let stat = zk.check_stat(&path).await.explain("read", &path);
+            // One that has just gone may have left a stand-in, which this listing lacks.
+            stat.map(|stat| stat.is_none_or(|stat| stat.ephemeral_owner != 0).then_some(contender))
+        };
+        let ephemeral = try_join_all(unmarked.into_iter().map(if_ephemeral)).await?;
+        contenders.extend(ephemeral.into_iter().flatten());
+        Ok(Self::sorted(contenders))
+    }
+
+    fn sorted(mut contenders: Vec<Contender>) -> Self {
         // Curator's writer may also read, under the same number.
         contenders.sort_unstable_by_key(|it| (it.number, it.kind == Kind::Read));
-        Ok(Self(contenders.into()))
+        Self(contenders.into())
     }
 
     pub(super) fn iter(&self) -> impl DoubleEndedIterator<Item = &Contender> + ExactSizeIterator {
@@ -72,6 +101,11 @@ impl Listing {
         })
     }
 
+    /// Whether another library's node is ahead of this one.
+    pub(super) fn has_foreign_before(&self, node: &Contender) -> bool {
+        self.iter().take_while(|it| it.number < node.number).any(|it| it.id.is_none())
+    }
+
     /// Forgets all up to an exclusive holder that has released.
     pub(super) fn release(&mut self, holder: &Contender) {
         self.0.drain(..self.0.partition_point(|it| it.number <= holder.number));
@@ -86,12 +120,16 @@ mod tests {
         TicketId { client: 1, serial }
     }
 
+    fn listing_of(children: &[String]) -> Listing {
+        Listing::sorted(children.iter().flat_map(|it| Contender::parse(it).unwrap()).collect())
+    }
+
     /// What each ticket watches: a place in the queue, `*` for any holder, or `-` for nothing.
     fn watched(markers: &[&str]) -> String {
         let node = |(n, marker)| format!("fp1-{}-{marker}{n:010}", id(n));
         let mut children: Vec<_> = (0..).zip(markers).map(node).collect();
         children.reverse();
-        let listing = Listing::of(&children).unwrap();
+        let listing = listing_of(&children);
         let sign = |n| match listing.obstacle(id(n)) {
             None => "-".to_owned(),
             Some(Obstacle::AnyHolder) => "*".to_owned(),
@@ -113,7 +151,7 @@ mod tests {
     fn a_curator_writer_that_also_reads_blocks_readers() {
         let reader = format!("fp1-{}-__READ__0000000001", id(1));
         let children = [reader, "a-__READ__0000000000".into(), "b-__WRIT__0000000000".into()];
-        let listing = Listing::of(&children).unwrap();
+        let listing = listing_of(&children);
         assert_eq!(listing.holders(), 2);
         assert!(
             matches!(listing.obstacle(id(1)), Some(Obstacle::Node(it)) if it.kind == Kind::Write)

@@ -17,6 +17,9 @@ mod link;
 mod listing;
 mod nodelay;
 mod probe;
+#[cfg(test)]
+mod properties;
+mod reconnect;
 mod records;
 mod relay;
 mod roster;
@@ -31,7 +34,7 @@ mod waiting;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use futures_util::future::join_all;
+use futures_util::future::{OptionFuture, join_all};
 
 use self::link::Link;
 use self::settings::Settings;
@@ -80,7 +83,12 @@ impl Store for ZooKeeper {
 
     async fn records(&self, batch: &[RecordRequest]) -> Result<Vec<Result<RecordReply>>> {
         let session = self.link.session().await?;
-        let replies = join_all(batch.iter().map(|request| records::apply(&session, request))).await;
+        // A server that lags may still have a record that was forgotten. Behind a write it has not.
+        let reads = batch.iter().any(|request| matches!(request.op, RecordOp::Read));
+        let pulse = OptionFuture::from((reads && !session.stands_alone()).then(|| session.pulse()));
+        let replies = join_all(batch.iter().map(|request| records::apply(&session, request)));
+        let (pulse, replies) = tokio::join!(pulse, replies);
+        pulse.transpose()?;
         // Only writers sweep, so that a replay stays one round trip.
         if batch.iter().any(|request| matches!(request.op, RecordOp::Swap { .. })) {
             self.sweeper.step(&session).await;

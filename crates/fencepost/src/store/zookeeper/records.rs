@@ -25,19 +25,19 @@ const FORMAT: u32 = 1;
 const SEARCH_WIDTH: usize = 32;
 
 /// A record's node: a line of `FORMAT VERSION EXPIRES`, then the body.
-struct Stored {
-    record: Record,
+pub(super) struct Stored {
+    pub record: Record,
     /// In milliseconds since 1970, by the server's clock.
-    expires: i64,
+    pub expires: i64,
 }
 
 impl Stored {
-    fn encode(&self) -> Vec<u8> {
+    pub(super) fn encode(&self) -> Vec<u8> {
         let header = format!("{FORMAT} {} {}\n", self.record.version, self.expires);
         [header.as_bytes(), &self.record.body].concat()
     }
 
-    fn decode(data: &[u8], path: &str) -> Result<Self> {
+    pub(super) fn decode(data: &[u8], path: &str) -> Result<Self> {
         let mut parts = data.splitn(2, |byte| *byte == b'\n');
         let mut words =
             parts.next().and_then(|line| str::from_utf8(line).ok()).unwrap_or("").split(' ');

@@ -13,7 +13,7 @@ use super::relay::Relay;
 use super::roster::Roster;
 use super::server_clock::ServerClock;
 use super::settings::Settings;
-use super::{dial, layout, nodelay};
+use super::{dial, layout, nodelay, reconnect};
 use crate::clock::{Clock, Moment};
 use crate::error::{Error, Result};
 use crate::lease;
@@ -30,6 +30,10 @@ pub(super) struct Session {
     pub settings: Arc<Settings>,
     pub context: Arc<Context>,
     pub terms: lease::Session,
+    /// False from a lost connection until a server has confirmed `terms`. See [`reconnect`].
+    pub timeout_confirmed: watch::Sender<bool>,
+    /// What the session that follows this one asks for.
+    pub next_timeout: Mutex<Duration>,
     pub roster: Mutex<Roster>,
     pub directories: Directories,
     pub server_clock: ServerClock,
@@ -45,9 +49,11 @@ impl Session {
     pub(super) async fn open(
         settings: &Arc<Settings>,
         context: &Arc<Context>,
+        lease: Duration,
     ) -> Result<Arc<Self>> {
         let opened = now();
-        let zk = dial::session(settings, context.lease).await?;
+        let zk = dial::session(settings, lease).await?;
+        let states = zk.state_watcher();
         let (root, members, ()) =
             tokio::join!(check_root(&zk), zk.get_config(), nodelay::set(settings));
         match root.explain("open", &settings.chroot)? {
@@ -65,6 +71,9 @@ impl Session {
         }
         let timeout = zk.session_timeout();
         let alone = members.is_ok_and(|(members, _)| members.is_empty());
+        if alone {
+            dial::check_one_server(settings, timeout).await?;
+        }
         let relay = (!alone).then(|| Relay::new(timeout, opened));
         let slack = relay.as_ref().map_or(Duration::ZERO, Relay::slack);
         let session = Arc::new(Self {
@@ -72,6 +81,8 @@ impl Session {
             settings: settings.clone(),
             context: context.clone(),
             terms: lease::Session { timeout, slack },
+            timeout_confirmed: watch::Sender::new(true),
+            next_timeout: Mutex::new(lease),
             roster: Mutex::default(),
             directories: Directories::default(),
             server_clock: ServerClock::default(),
@@ -79,7 +90,7 @@ impl Session {
             relay: relay.map(watch::Sender::new),
             ended: watch::Sender::new(false),
         });
-        session.spawn(session.clone().follow_state());
+        session.spawn(reconnect::follow(session.clone(), states));
         session.spawn(session.clone().beat());
         Ok(session)
     }
@@ -142,8 +153,17 @@ impl Session {
     }
 
     /// Makes sure that a lease can be counted from `start`, given that a write sent since then
-    /// has been acknowledged. That is so at once unless heartbeats have been missed.
+    /// has been acknowledged. That is so at once, except after a reconnect or missed heartbeats.
     pub(super) async fn confirm_lease(&self, start: Moment) -> Result<()> {
+        let (mut confirmed, mut ended) =
+            (self.timeout_confirmed.subscribe(), self.ended.subscribe());
+        tokio::select! {
+            biased;
+            _ = confirmed.wait_for(|confirmed| *confirmed) => {}
+            _ = ended.wait_for(|ended| *ended) => {
+                return Err(Error::unreachable("the ZooKeeper session is over"));
+            }
+        }
         let Some(relay) = &self.relay else { return Ok(()) };
         if relay.borrow().vouches(start, start) {
             return Ok(());
@@ -156,19 +176,13 @@ impl Session {
 
     /// The contenders in a directory. One that does not exist has none.
     pub(super) fn list(&self, directory: &str) -> impl Future<Output = Result<Listing>> {
-        let reply = self.zk.list_children(directory);
-        async move { Listing::of(&reply.await.if_there("list", directory)?.unwrap_or_default()) }
-    }
-
-    async fn follow_state(self: Arc<Self>) {
-        let mut state = self.zk.state_watcher();
-        while !state.state().is_terminated() {
-            if state.changed().await == SessionState::SyncConnected {
-                nodelay::set(&self.settings).await;
+        let reply = self.zk.get_children(directory);
+        async move {
+            match reply.await.if_there("list", directory)? {
+                Some(children) => Listing::of(&self.zk, directory, children).await,
+                None => Ok(Listing::default()),
             }
         }
-        tracing::warn!(state = %state.state(), "the ZooKeeper session is over");
-        self.end();
     }
 
     async fn beat(self: Arc<Self>) {

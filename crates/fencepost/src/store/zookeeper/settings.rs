@@ -76,9 +76,12 @@ impl Settings {
 
     /// The servers as the transport wants them.
     pub(super) fn connect_string(&self) -> String {
+        self.servers.iter().map(|server| self.endpoint(server)).collect::<Vec<_>>().join(",")
+    }
+
+    pub(super) fn endpoint(&self, server: &Host) -> String {
         let scheme = if self.tls.is_some() { "tcp+tls" } else { "tcp" };
-        let endpoints = self.servers.iter().map(|server| format!("{scheme}://{server}"));
-        endpoints.collect::<Vec<_>>().join(",")
+        format!("{scheme}://{server}")
     }
 }
 

@@ -126,7 +126,7 @@ async fn delete_wherever(session: &Session, ticket: &Ticket) -> Result<bool> {
         return Ok(false);
     }
     match joining::locate(session, ticket, &layout::directory(&ticket.name)).await {
-        Ok(Some((path, _))) => delete(session, &path).await,
+        Ok(Some(path)) => delete(session, &path).await,
         outcome => outcome.map(|_| false),
     }
 }

@@ -123,7 +123,10 @@ impl Watch<'_> {
     async fn outlast(&self, blocker: &Contender, ticket: &Ticket, own: &str) -> Result<bool> {
         let (zk, ahead) = (&self.session.zk, self.path(blocker));
         // A permit needs a listing anyway, to know whether to announce its grant.
-        let takes_baton = blocker.kind.is_exclusive() && !matches!(ticket.kind, Kind::Permit(_));
+        // A blocker of another version may have passed a foreign node that it does not know.
+        let takes_baton = blocker.kind.is_exclusive()
+            && !matches!(ticket.kind, Kind::Permit(_))
+            && !self.seen.has_foreign_before(blocker);
         let Some(holder) = blocker.id.filter(|_| takes_baton) else {
             if let Some((.., gone)) =
                 zk.get_and_watch_data(&ahead).await.if_there("read", &ahead)?
@@ -177,8 +180,12 @@ impl Watch<'_> {
                 tokio::join!(zk.get_and_watch_data(&ahead), self.session.list(directory));
             watch.if_there("read", &ahead)?.map(|(.., watcher)| (seen, watcher))
         } else {
-            let watch = zk.list_and_watch_children(directory).await.if_there("list", directory)?;
-            watch.map(|(children, watcher)| (Listing::of(&children), watcher))
+            match zk.get_and_watch_children(directory).await.if_there("list", directory)? {
+                Some((children, stat, watcher)) => {
+                    Some((Listing::of(zk, directory, (children, stat)).await, watcher))
+                }
+                None => None,
+            }
         };
         if let Some((seen, watcher)) = watched
             && seen?.obstacle(ticket.id).as_ref() == Some(obstacle)

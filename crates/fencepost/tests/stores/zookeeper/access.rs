@@ -2,6 +2,7 @@
 
 use fencepost::{Client, ErrorKind};
 use testkit::deployment::Deployment;
+use testkit::proxy::Proxy;
 use testkit::tls::Certificates;
 use testkit::zookeeper::{Options, Server, url_of};
 use testkit::{process, wait};
@@ -28,6 +29,16 @@ async fn a_chroot_must_exist_and_keeps_everything_inside() {
 
 #[tokio::test]
 #[ignore = "needs zookeeper: run scripts/test"]
+async fn two_servers_that_stand_alone_are_refused_but_two_names_of_one_are_not() {
+    let (a, b) = tokio::join!(Server::launch(Options::new()), Server::launch(Options::new()));
+    let error = failure_of(&url_of(&[a.address(), b.address()])).await;
+    assert_error(&error, ErrorKind::Invalid, "not one ensemble");
+    let alias = Proxy::start(a.address());
+    use_everything(&url_of(&[a.address(), alias.address()])).await;
+}
+
+#[tokio::test]
+#[ignore = "needs zookeeper: run scripts/test"]
 async fn a_digest_login_closes_its_nodes_to_others() {
     let server = Server::launch(Options::new()).await;
     let login = |password: &str| format!("zk://app:{password}@{}", server.address());
@@ -38,6 +49,7 @@ async fn a_digest_login_closes_its_nodes_to_others() {
     for url in [login("hunter2"), server.url()] {
         let error = connect(&url, LONG).await.mutex("/job").lock().await.unwrap_err();
         assert_error(&error, ErrorKind::Refused, "user and password");
+        assert_error(&error, ErrorKind::Refused, "belongs to another login");
         assert!(!format!("{error:?}").contains("hunter2"), "{error:?}");
         assert!(findings(&connect(&url, LONG).await).await.contains(&"rights"));
     }
@@ -45,6 +57,48 @@ async fn a_digest_login_closes_its_nodes_to_others() {
     let open = connect(&format!("{}?acl=open", login("other")), LONG).await;
     let _guard = lock(&open, "/shared").await;
     assert!(is_busy(&connect(&server.url(), LONG).await, "/shared").await);
+}
+
+#[tokio::test]
+#[ignore = "needs zookeeper: run scripts/test"]
+async fn an_onlooker_leaves_no_node_that_would_shut_out_the_application() {
+    // With the usual sweep, an empty container stays for a minute.
+    let server = Server::launch(Options::new().production()).await;
+    let application = connect(&server.url(), LONG).await;
+    let _guard = lock(&application, "/job").await;
+    let before = server.nodes().await;
+
+    let operator = connect(&format!("zk://operator:secret@{}", server.address()), LONG).await;
+    assert!(operator.status("/job").await.unwrap().holders[0].age.is_some());
+    assert_eq!(operator.list("").await.unwrap().len(), 1);
+    assert_eq!(server.nodes().await, before);
+    run_once(&application, "order 7", 1).await.unwrap();
+}
+
+/// The system's roots come from the environment, so this runs itself again with another.
+#[tokio::test]
+#[ignore = "needs maven: run scripts/test"]
+async fn a_named_authority_is_the_only_one_trusted() {
+    const URL: &str = "FENCEPOST_TEST_URL";
+    if let Ok(url) = std::env::var(URL) {
+        // The server loads its TLS code at the first handshake, which can take seconds.
+        wait::until("the system's root is trusted", || async {
+            Client::connect(&url).await.is_ok()
+        })
+        .await;
+        let named = Certificates::generate();
+        let error = failure_of(&format!("{url}&ca={}", named.ca.display())).await;
+        return assert_error(&error, ErrorKind::Refused, "certificate");
+    }
+    let system = Certificates::generate();
+    let server = Server::launch(Options::new().variant("newest").tls(&system)).await;
+    let (cert, key) = (system.client_cert.display(), system.client_key.display());
+    let mut again = tokio::process::Command::new(std::env::current_exe().unwrap());
+    again.args(["--ignored", "zookeeper::access::a_named_authority_is_the_only_one_trusted"]);
+    again.env(URL, format!("zk://{}?cert={cert}&key={key}", server.secure_address()));
+    let output = again.env("SSL_CERT_FILE", &system.ca).output().await.unwrap();
+    let report = String::from_utf8_lossy(&output.stdout);
+    assert!(output.status.success() && report.contains("1 passed"), "{report}");
 }
 
 #[tokio::test]

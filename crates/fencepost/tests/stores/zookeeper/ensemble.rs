@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use fencepost::ErrorKind;
+use fencepost::{ErrorKind, Outcome};
 use testkit::deployment::Deployment;
 use testkit::proxy::Proxy;
 use testkit::wait;
@@ -46,6 +46,8 @@ async fn behind_a_follower_that_is_cut_off_a_guard_is_lost_before_a_rival_is_gra
     let ensemble = Ensemble::launch(options).await;
     let (follower, leader) = (ensemble.follower().await, ensemble.leader().await);
     let on = |index: usize| url_of(&[ensemble.addresses()[index]]);
+    a_forgotten_key_is_not_replayed(&ensemble, follower, leader).await;
+
     let holder = connect(&on(follower), Duration::from_secs(4)).await;
     let rival = connect(&on(leader), LONG).await;
     let guard = lock(&holder, "/job").await;
@@ -68,6 +70,22 @@ async fn behind_a_follower_that_is_cut_off_a_guard_is_lost_before_a_rival_is_gra
     ensemble.heal();
     next.release().await.unwrap();
     lock(&holder, "/job").await.release().await.unwrap();
+}
+
+async fn a_forgotten_key_is_not_replayed(ensemble: &Ensemble, follower: usize, leader: usize) {
+    let on = async |index: usize| connect(&url_of(&[ensemble.addresses()[index]]), LONG).await;
+    let (behind, ahead) = (on(follower).await, on(leader).await);
+    run_once(&behind, "order 7", 1).await.unwrap();
+    ensemble.cut_off(follower);
+    ahead.once("test", "order 7").forget().await.unwrap();
+    let again = tokio::spawn(async move { run_once(&behind, "order 7", 2).await });
+    wait::until("the follower has the read", || async {
+        let waiting = ensemble.servers()[follower].counter("zk_outstanding_requests").await;
+        waiting > 1 || again.is_finished()
+    })
+    .await;
+    ensemble.heal();
+    assert!(matches!(again.await.unwrap().unwrap(), Outcome::Ran(2)));
 }
 
 #[tokio::test]

@@ -1,9 +1,11 @@
-//! ZooKeeper: its ensembles, its access control, and Curator beside us.
+//! ZooKeeper: its ensembles, its access control, and Curator and kazoo beside us.
 
 mod access;
 mod curator;
 mod ensemble;
 mod formats;
+mod kazoo;
 mod overflow;
 mod requests;
+mod scene;
 mod sessions;

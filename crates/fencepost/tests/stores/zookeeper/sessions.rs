@@ -5,9 +5,9 @@ use std::time::Duration;
 use fencepost::ErrorKind;
 use futures_util::future::join_all;
 use testkit::deployment::Deployment;
-use testkit::proxy::Proxies;
+use testkit::proxy::{Direction, Proxies, Proxy};
 use testkit::wait;
-use testkit::zookeeper::{Options, Server};
+use testkit::zookeeper::{Options, Server, url_of};
 
 use crate::steps::*;
 
@@ -65,6 +65,48 @@ async fn a_lease_that_the_server_changes_is_shown_and_obeyed() {
         assert!(diagnosis.findings.iter().any(names_it), "{diagnosis:?}");
     }
     assert_eq!(findings(&connect(&server.url(), SHORT).await).await, ["standalone"]);
+}
+
+#[tokio::test]
+#[ignore = "needs zookeeper: run scripts/test"]
+async fn a_reconnect_that_shortens_the_session_loses_the_guard_and_the_lease_follows() {
+    let server = Server::launch(Options::new()).await;
+    let (client, idle) = (connect(&server.url(), LONG).await, connect(&server.url(), LONG).await);
+    let guard = lock(&client, "/job").await;
+
+    server.kill();
+    server.configure(&format!("maxSessionTimeout={}", SHORT.as_millis()));
+    server.start().await;
+    assert_eq!(wait::within("it is told", guard.lost()).await.kind(), ErrorKind::Lost);
+    drop(guard);
+    for client in [client, idle] {
+        let guard = lock(&client, "/job").await;
+        assert_eq!(client.lease(), SHORT);
+        assert!(guard.remaining() < SHORT);
+    }
+}
+
+/// The first attempt's node is what the second finds, while the first has yet to hear "busy".
+#[tokio::test]
+#[ignore = "needs zookeeper: run scripts/test"]
+async fn of_two_attempts_that_meet_at_a_free_lock_one_wins() {
+    let server = Server::launch(Options::new()).await;
+    let link = Proxy::start(server.address());
+    let slow = connect(&url_of(&[link.address()]), LONG).await;
+    let quick = connect(&server.url(), LONG).await;
+    let guard = lock(&quick, "/job").await;
+
+    link.hold(Direction::Replies);
+    let first = tokio::spawn(async move { slow.mutex("/job").try_lock().await });
+    wait::until("the first has a node", || async {
+        quick.status("/job").await.unwrap().waiters.len() == 1
+    })
+    .await;
+    guard.release().await.unwrap();
+    let second = quick.mutex("/job").try_lock().await.unwrap();
+    link.heal();
+    let first = wait::within("the first ends", first).await.unwrap().unwrap();
+    assert_eq!((first.is_some(), second.is_some()), (true, false));
 }
 
 /// A server cannot restart once it has logged the end of a session that had all of these.
