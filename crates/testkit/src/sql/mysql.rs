@@ -24,11 +24,16 @@ single_daemon!(MySql);
 impl MySql {
     /// Starts a server with one empty database.
     pub async fn launch(settings: Settings) -> Self {
-        let server = oracle().unwrap_or_else(|| process::program("mariadbd", "mariadb-server"));
+        Self::launch_as(oracle(), settings).await
+    }
+
+    async fn launch_as(oracle: Option<PathBuf>, settings: Settings) -> Self {
+        let is_oracle = oracle.is_some();
+        let server = oracle.unwrap_or_else(|| process::program("mariadbd", "mariadb-server"));
         let directory = TempDir::new().unwrap();
         let path = |name| directory.path().join(name).display().to_string();
         // A small redo log is quicker to copy. A durable server resizes it as it starts.
-        let (installer, recipe) = if Self::is_oracle() {
+        let (installer, recipe) = if is_oracle {
             (server.clone(), ["--initialize-insecure", "--innodb-redo-log-capacity=8M"])
         } else {
             let installer = process::program("mariadb-install-db", "mariadb-server");
@@ -76,6 +81,43 @@ impl MySql {
         arguments.extend(places.into_iter().chain(settings.arguments(ours)));
         let database = Database::new(Dialect::MySql, address);
         Self { daemon: Daemon::launch(server, arguments, database, directory).await, settings }
+    }
+
+    /// Makes this a replica of `primary`, which needs a binary log and another `server-id`.
+    pub async fn replicate_from(&self, primary: &Self) {
+        let (address, database) = (primary.daemon.database.address(), &self.daemon.database);
+        let (host, port) = (address.ip(), address.port());
+        let mut change = format!(
+            "CHANGE MASTER TO MASTER_HOST = '{host}', MASTER_PORT = {port}, \
+             MASTER_USER = '{USER}', MASTER_PASSWORD = '{PASSWORD}'"
+        );
+        if Self::is_oracle() {
+            change =
+                change.replace("MASTER TO", "REPLICATION SOURCE TO").replace("MASTER", "SOURCE");
+            change += ", GET_SOURCE_PUBLIC_KEY = 1";
+        }
+        database.execute(&format!("{change}; START REPLICA")).await;
+    }
+
+    /// Starts two servers of one Galera cluster. They are MariaDB's in any case.
+    pub async fn primaries() -> [Self; 2] {
+        let group = process::free_address();
+        let node = |peers: &str, own| {
+            let transfers = process::free_address();
+            let provider =
+                format!("gmcast.listen_addr=tcp://{own};ist.recv_addr={transfers};gcache.size=4M");
+            let settings = Settings::quick()
+                .set("wsrep-on", "on")
+                .set("wsrep-provider", "/usr/lib/galera/libgalera_smm.so")
+                .set("wsrep-provider-options", &provider)
+                .set("wsrep-cluster-address", &format!("gcomm://{peers}"))
+                .set("wsrep-node-address", &format!("{own}"))
+                // Both start from the same data.
+                .set("wsrep-sst-method", "skip")
+                .set("binlog-format", "row");
+            Self::launch_as(None, settings)
+        };
+        [node("", group).await, node(&group.to_string(), process::free_address()).await]
     }
 
     /// Whether servers are Oracle's MySQL rather than MariaDB.

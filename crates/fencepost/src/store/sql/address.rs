@@ -36,7 +36,8 @@ impl Address {
             let Some(&usual) = spellings.first() else { continue };
             known.push(usual);
             if let Some(value) = take(&mut url, spellings)? {
-                if files.contains(spellings) {
+                // That is libpq's word for the system's authorities.
+                if files.contains(spellings) && (usual, &*value) != ("sslrootcert", "system") {
                     check_readable(usual, &value)?;
                 }
                 options.push((usual, value));
@@ -46,11 +47,18 @@ impl Address {
         let (host, port) =
             url.hosts.pop().map_or((None, None), |host| (Some(host.name), host.port));
         let database = Some(url.path.trim_matches('/').to_owned()).filter(|name| !name.is_empty());
-        Ok(Self { host, port, user: url.user, password: url.password, database, options })
+        let (user, password) = (url.user, url.password);
+        let parts =
+            [("host", &host), ("user", &user), ("password", &password), ("database", &database)];
+        for (key, value) in parts {
+            value.iter().try_for_each(|value| refuse_nul(key, value))?;
+        }
+        options.iter().try_for_each(|(key, value)| refuse_nul(key, value))?;
+        Ok(Self { host, port, user, password, database, options })
     }
 
-    pub(super) fn has(&self, option: &str) -> bool {
-        self.options.iter().any(|(key, _)| *key == option)
+    pub(super) fn get(&self, option: &str) -> Option<&str> {
+        self.options.iter().find(|(key, _)| *key == option).map(|(_, value)| value.as_str())
     }
 }
 
@@ -73,9 +81,24 @@ fn check_readable(option: &str, path: &str) -> Result<()> {
     })
 }
 
-/// For `verify-ca`, sqlx asks rustls for the process's provider, and rustls panics if two are
-/// linked in and none is installed. One that the application has installed stays.
-#[allow(deprecated, reason = "ring is the provider that sqlx uses for the rest")]
-pub(super) fn prepare_to_verify_chains() {
-    let _ = rustls::crypto::ring::default_provider().install_default();
+/// Both protocols end a value at a NUL, and would take what follows for another parameter.
+fn refuse_nul(key: &str, value: &str) -> Result<()> {
+    if value.contains('\0') {
+        return Err(Error::invalid(format!("the store URL's {key} contains a NUL")));
+    }
+    Ok(())
+}
+
+/// URLs of `scheme` with any of these options, whose values are sensible or not.
+#[cfg(test)]
+pub(super) fn urls(
+    scheme: &str,
+    options: &[&[Spellings]],
+) -> impl proptest::strategy::Strategy<Value = String> + use<> {
+    let keys = options.concat().concat().join("|");
+    let value =
+        "(true|system|require|verify-ca|verify_ca|/|::1|[0-9]{1,6}|%[0-9a-f]{2}|[^&#@]){0,3}";
+    let host = r"(db|\[::1\]|%2Frun|[^/?#@]{0,4})(:[0-9]{0,6})?";
+    let url = format!(r"{scheme}://(u:secret@)?{host}(/{value})?\?(({keys})={value}&){{0,3}}");
+    proptest::string::string_regex(&url).unwrap()
 }

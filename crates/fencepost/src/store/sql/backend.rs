@@ -6,19 +6,34 @@ use std::sync::Arc;
 use async_trait::async_trait;
 
 use super::dialect::Dialect;
+use super::handover::Secret;
 use super::line::Line;
 use super::link::Link;
 use super::notice::Notices;
 use super::waiters::Wakeups;
 use crate::diagnosis::Finding;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::name::Name;
+
+/// Whether locks would exclude on the server at the end of one connection.
+#[derive(Default)]
+pub(super) struct Fitness {
+    /// Why they would not. The connection then only reads.
+    pub obstacle: Option<Error>,
+    /// Statements that yield no rows, and fail if an obstacle has come up since.
+    pub recheck: String,
+}
 
 #[async_trait]
 pub(super) trait Backend: Dialect + 'static {
     fn kind(&self) -> &'static str;
 
     async fn open(&self) -> sqlx::Result<Box<dyn Link>>;
+
+    /// Called for each new connection, before any table is used.
+    async fn examine(&self, _link: &mut dyn Link) -> Result<Fitness> {
+        Ok(Fitness::default())
+    }
 
     /// Creates whichever tables are missing, safely while other clients do the same.
     async fn create_tables(&self, link: &mut dyn Link) -> sqlx::Result<()>;
@@ -28,10 +43,15 @@ pub(super) trait Backend: Dialect + 'static {
         Wakeups::None
     }
 
+    /// Whether notices arrive, but count only with [proof](super::handover).
+    fn needs_proof(&self) -> bool {
+        false
+    }
+
     /// A query that tells the head of each queue that it holds, unless that is one of our own
     /// tickets, and yields a row with [`tag::TOLD`](super::statements::tag::TOLD) for each. Where
     /// there is one, a hand-off needs no round trip for [`tell`](Self::tell).
-    fn tell_heads(&self, _names: &[&Name]) -> String {
+    fn tell_heads(&self, _vacated: &[(&Name, Option<Secret>)]) -> String {
         String::new()
     }
 

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use super::dialect::Lasting;
 use super::front::{Front, Stored};
+use super::handover::Secret;
 use super::line::Line;
 use super::link::Row;
 use super::notice::{Notice, Notices};
@@ -18,7 +19,7 @@ use super::waiters::Waiters;
 use crate::error::{Error, Result};
 use crate::name::Name;
 use crate::store::{Identity, Op, Request, Standing};
-use crate::ticket::{Kind, TicketId};
+use crate::ticket::{Kind, Ticket, TicketId};
 use crate::token::Token;
 
 /// Enough for a window to outgrow any queue.
@@ -33,7 +34,10 @@ pub(super) struct Batch<'a> {
     visits: Vec<Visit<'a>>,
     notices: Notices,
     /// The names that an exclusive holder leaves, until the first round has been sent.
-    vacated: Vec<&'a Name>,
+    vacated: Vec<(&'a Name, Option<Secret>)>,
+    needs_proof: bool,
+    /// Those of the joiners, until the first round has been answered.
+    secrets: HashMap<TicketId, Secret>,
     told: HashSet<TicketId>,
 }
 
@@ -45,14 +49,21 @@ impl<'a> Batch<'a> {
         requests: &'a [Request],
     ) -> Self {
         let (mut by_name, mut vacated) = (HashMap::new(), Vec::new());
+        let (needs_proof, mut secrets) = (line.backend().needs_proof(), HashMap::new());
         for (place, Request { ticket, op }) in requests.iter().enumerate() {
+            if matches!(op, Op::Join { .. }) {
+                waiters.handovers.remove(ticket.id.serial);
+                let secret = (needs_proof && ticket.kind.is_exclusive()).then(Secret::new);
+                secrets.extend(secret.flatten().map(|secret| (ticket.id, secret)));
+            }
             let visit = by_name.entry(&ticket.name).or_insert_with(|| Visit::new(&ticket.name));
             visit.add(place, ticket.kind);
             match op {
                 Op::Join { wait: true } => waiters.add(ticket),
                 Op::Leave => {
+                    let secret = waiters.handovers.remove(ticket.id.serial);
                     if waiters.remove(ticket.id.serial).is_none() && ticket.kind.is_exclusive() {
-                        vacated.push(&ticket.name);
+                        vacated.push((&ticket.name, secret));
                     }
                 }
                 Op::Downgrade => visit.wake_behind(Token::ZERO),
@@ -61,7 +72,19 @@ impl<'a> Batch<'a> {
         }
         let (answers, visits) = (vec![None; requests.len()], by_name.into_values().collect());
         let (notices, told) = Default::default();
-        Self { line, identity, waiters, requests, answers, visits, notices, vacated, told }
+        Self {
+            line,
+            identity,
+            waiters,
+            requests,
+            answers,
+            visits,
+            notices,
+            vacated,
+            needs_proof,
+            secrets,
+            told,
+        }
     }
 
     /// Also tells a ticket's client that it was evicted from `name`, and wakes who follows it.
@@ -77,6 +100,11 @@ impl<'a> Batch<'a> {
         for _ in 0..ROUNDS {
             let rows = self.line.run(self.script()).await?;
             self.vacated.clear();
+            for Request { ticket, .. } in self.requests {
+                if let Some(secret) = self.secrets.remove(&ticket.id) {
+                    self.waiters.handovers.joined(ticket, secret);
+                }
+            }
             let blocked = self.judge(&rows)?;
             if self.visits.is_empty() {
                 break;
@@ -129,9 +157,17 @@ impl<'a> Batch<'a> {
 
         let before = read_leavers + &sql.fronts(tag::EARLIER_FRONT, &earlier);
         let downgrade = sql.downgrade(&self.open_ids(|request| request.op == Op::Downgrade));
-        let change = sql.draw_tokens(&joiners) + &remove + &sql.join(&joiners, self.identity);
+        let describe = |ticket: &Ticket| match self.secrets.get(&ticket.id) {
+            Some(secret) => secret.commit_in(&self.identity.describe(ticket)),
+            None => self.identity.describe(ticket),
+        };
+        let change = sql.draw_tokens(&joiners) + &remove + &sql.join(&joiners, describe);
+        let follows = |request: &Request| {
+            self.needs_proof && matches!(request.op, Op::Join { wait: true } | Op::Poll)
+        };
         let after = sql.fronts(tag::FRONT, &windows.collect::<Vec<_>>())
             + &backend.tell_heads(&self.vacated)
+            + &sql.followers(&self.open_ids(follows))
             + &sql.live(&self.open_ids(may_be_absent))
             + &joining.map(|(mark, visit)| sql.last_permit(mark, visit.name)).collect::<String>();
 
@@ -149,7 +185,8 @@ impl<'a> Batch<'a> {
     /// Answers what the rows settle, and returns the names that dead tickets block.
     fn judge(&mut self, rows: &[Row]) -> Result<Vec<&'a Name>> {
         let mut visits = std::mem::take(&mut self.visits);
-        let (mut removed, mut live) = (HashMap::new(), HashSet::new());
+        let (mut removed, mut live, mut followers) =
+            (HashMap::new(), HashSet::new(), HashMap::new());
         for row in rows {
             let stored = Stored::read(row, 2)?;
             let visit = usize::try_from(row.int(1)?).ok().and_then(|mark| visits.get_mut(mark));
@@ -160,7 +197,15 @@ impl<'a> Batch<'a> {
                 (tag::REMOVED, _) => drop(removed.insert(stored.id, stored)),
                 (tag::TOLD, _) => drop(self.told.insert(stored.id)),
                 (tag::LIVE, _) => drop(live.insert(stored.id)),
+                (tag::FOLLOWER, _) => {
+                    drop(followers.insert(stored.id, (stored.token, row.bytes(7)?)))
+                }
                 _ => return Err(Error::unreachable("the reply has a row that was not asked for")),
+            }
+        }
+        for Request { ticket, .. } in self.requests {
+            if let Some((token, ahead)) = followers.remove(&ticket.id) {
+                self.waiters.handovers.follows(ticket, token, &ahead);
             }
         }
         let mut blocked = Vec::new();
@@ -216,7 +261,11 @@ impl<'a> Batch<'a> {
             match self.answers[place] {
                 None => visit.open.push(place),
                 Some(Ok(Standing::Waiting { .. })) => waiting.push(place),
-                Some(_) => drop(self.waiters.remove(request.ticket.id.serial)),
+                Some(Ok(Standing::Held(_))) => drop(self.waiters.remove(request.ticket.id.serial)),
+                Some(_) => {
+                    self.waiters.remove(request.ticket.id.serial);
+                    self.waiters.handovers.remove(request.ticket.id.serial);
+                }
             }
         }
         let behind = visit.admitted_behind(front);

@@ -3,8 +3,9 @@
 use std::collections::HashMap;
 
 use super::line::Line;
+use super::link::Row;
 use crate::diagnosis::{Finding, Severity};
-use crate::error::{ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result};
 
 /// The tables that clients write, each with a column.
 const WRITTEN: [(&str, &str); 3] = [
@@ -19,7 +20,10 @@ pub(super) struct Settings(pub HashMap<String, String>);
 impl Settings {
     /// Runs queries whose rows are a name and a value.
     pub(super) async fn read(line: &Line, queries: &str) -> Result<Self> {
-        let rows = line.read(queries).await?;
+        Self::of(&line.read(queries).await?)
+    }
+
+    pub(super) fn of(rows: &[Row]) -> Result<Self> {
         let pairs = rows.iter().map(|row| Ok((row.text(0)?, row.text(1)?)));
         pairs.collect::<Result<_>>().map(Self)
     }
@@ -43,7 +47,7 @@ pub(super) async fn missing_rights(line: &Line) -> Result<Vec<Finding>> {
              UPDATE {table} SET {column} = {column} WHERE 1 = 0;\
              DELETE FROM {table} WHERE 1 = 0;"
         );
-        match line.run(statements).await {
+        match line.run(line.backend().standalone(&statements)).await {
             Ok(_) => {}
             Err(error) if error.kind() == ErrorKind::Refused => findings.push(Finding::new(
                 "rights",
@@ -55,6 +59,11 @@ pub(super) async fn missing_rights(line: &Line) -> Result<Vec<Finding>> {
         }
     }
     Ok(findings)
+}
+
+/// The error for a set-up on which we grant nothing.
+pub(super) fn refusal(Finding { problem, remedy, .. }: &Finding) -> Error {
+    Error::new(ErrorKind::Refused, format!("{problem}: {remedy}"))
 }
 
 pub(super) fn read_only() -> Finding {

@@ -48,6 +48,11 @@ pub(super) trait Dialect: Send + Sync {
         queries.to_owned()
     }
 
+    /// Lets `statements` find our tables outside a transaction of ours.
+    fn standalone(&self, statements: &str) -> String {
+        statements.to_owned()
+    }
+
     fn bytes(&self, bytes: &[u8]) -> String {
         format!("x'{}'", hex::encode(bytes))
     }

@@ -10,9 +10,8 @@ const UNSUPPORTED_LOGIN: [&str; 3] = [
     "unsupported authentication method",
 ];
 
-/// "Subquery returns more than 1 row", which is how our own check of `read_only` fails.
-#[cfg(feature = "mysql")]
-const MYSQL_READ_ONLY_CHECK: u16 = 1242;
+/// The SQLSTATE of a subquery with several rows, which is how our own checks of a server fail.
+const FAILED_CHECK: &str = "21000";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Fault {
@@ -84,8 +83,9 @@ impl Fault {
                 Self::Refused
             }
             ("08P01", _) if says(&["no such database", "unsupported startup"]) => Self::Invalid,
-            // 25006: read-only, as a server is for a while during a failover.
-            ("25006", _) | (_, "08" | "53" | "57" | "58") => Self::Unavailable,
+            // 25006: read-only, as a server is for a while during a failover. 25P03 and 25P04: a
+            // transaction took too long, and the server has ended the session.
+            ("25006" | "25P03" | "25P04", _) | (_, "08" | "53" | "57" | "58") => Self::Unavailable,
             _ => Self::Other,
         }
     }
@@ -93,7 +93,7 @@ impl Fault {
     #[cfg(feature = "mysql")]
     fn of_mysql(number: u16) -> Self {
         match number {
-            1020 | 1213 => Self::Conflict,
+            1020 | 1213 | 3101 => Self::Conflict,
             1205 | 3572 => Self::LockTimeout,
             1146 => Self::MissingTable,
             1044 | 1045 | 1130 | 1142 | 1143 | 1227 | 1698 | 1820 | 1862 | 3118 | 3159 | 4151 => {
@@ -103,7 +103,7 @@ impl Fault {
             // Out of space or connections.
             1021 | 1040 | 1114 | 1203 | 1226 => Self::Unavailable,
             // Read-only, as a server is for a while during a failover.
-            1290 | 1792 | 1836 | MYSQL_READ_ONLY_CHECK => Self::Unavailable,
+            1290 | 1792 | 1836 => Self::Unavailable,
             // Shutting down, or the statement or its connection was ended.
             1047
             | 1053
@@ -116,6 +116,7 @@ impl Fault {
             | 1927
             | 1969
             | 3024
+            | 3032
             | 4031 => Self::Unavailable,
             _ => Self::Other,
         }
@@ -141,13 +142,8 @@ impl Fault {
 /// The error of a statement that is safe to send again.
 pub(crate) fn to_error(error: &sqlx::Error) -> Error {
     let words = match error {
-        #[cfg(feature = "mysql")]
-        sqlx::Error::Database(error)
-            if error
-                .try_downcast_ref::<sqlx::mysql::MySqlDatabaseError>()
-                .is_some_and(|error| error.number() == MYSQL_READ_ONLY_CHECK) =>
-        {
-            "the server is read-only".to_owned()
+        sqlx::Error::Database(error) if error.code().as_deref() == Some(FAILED_CHECK) => {
+            return Error::unreachable("the server is read-only, or its set-up has just changed");
         }
         sqlx::Error::Database(error) => error.message().to_owned(),
         sqlx::Error::Io(error) => error.to_string(),

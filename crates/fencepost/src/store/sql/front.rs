@@ -113,3 +113,52 @@ impl Front {
         holding(self.tickets.iter().map(|ticket| ticket.kind).chain([kind])) > self.tickets.len()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::store::sql::link::Cells;
+
+    struct Numbers([i64; 5]);
+
+    impl Cells for Numbers {
+        fn int(&self, column: usize) -> Result<i64> {
+            Ok(self.0[column])
+        }
+
+        fn bytes(&self, _: usize) -> Result<Vec<u8>> {
+            unreachable!("a ticket is read from numbers")
+        }
+
+        fn text(&self, _: usize) -> Result<String> {
+            unreachable!("a ticket is read from numbers")
+        }
+    }
+
+    fn number() -> impl Strategy<Value = i64> {
+        let edges = vec![i64::MIN, i64::MAX, u32::MAX.into(), 1 << 32];
+        prop_oneof![4 => -2..4_i64, 1 => proptest::sample::select(edges), 1 => any::<i64>()]
+    }
+
+    proptest! {
+        #![proptest_config(crate::store::sql::seeded())]
+
+        #[test]
+        fn a_row_is_read_whole_or_refused(row in proptest::array::uniform5(number())) {
+            let [client, serial, token, kind, left] = row;
+            let is_ticket = Token::new(token).is_some() && (-1..=u32::MAX.into()).contains(&kind);
+            match Stored::read(&(Box::new(Numbers(row)) as Row), 0) {
+                Ok(stored) => {
+                    let id = [stored.id.client, stored.id.serial].map(u64::cast_signed);
+                    assert_eq!((id, code_of(stored.kind)), ([client, serial], kind));
+                    assert_eq!(Some(stored.token), Token::new(token));
+                    assert_eq!((stored.has_expired(), stored.id.is_revoked()), (left <= 0, serial < 0));
+                    assert_eq!(Front::new(vec![stored], WINDOW).grant(stored.id), Some(stored.token));
+                }
+                Err(error) => assert!(!is_ticket && error.kind() == ErrorKind::Incompatible),
+            }
+        }
+    }
+}

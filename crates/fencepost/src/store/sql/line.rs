@@ -1,14 +1,18 @@
 //! A connection that opens when it is needed, and is never used again after a failure.
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use tokio::sync::Mutex;
 
-use super::backend::Backend;
+use super::backend::{Backend, Fitness};
 use super::failure::{Fault, to_error};
 use super::link::{Link, Row};
 use super::tables::FORMAT;
 use crate::error::{Error, ErrorKind, Result};
+
+/// How long a server is taken to be as fit as it was.
+const RECHECK_INTERVAL: Duration = Duration::from_secs(1);
 
 pub(super) struct Line {
     backend: Arc<dyn Backend>,
@@ -21,8 +25,14 @@ enum State {
     Unopened,
     /// A table has been dropped, so the next connection creates it again.
     LacksTable,
-    Open(Box<dyn Link>),
+    Open(Connection),
     Closed,
+}
+
+struct Connection {
+    link: Box<dyn Link>,
+    fitness: Fitness,
+    checked: Instant,
 }
 
 impl Line {
@@ -37,8 +47,7 @@ impl Line {
     /// Connects now if it has to, so that a failure to do so is known as such.
     pub(super) async fn open(&self) -> Result<()> {
         let mut state = self.state.lock().await;
-        let link = self.take_link(&mut state).await?;
-        *state = State::Open(link);
+        *state = State::Open(self.take_connection(&mut state).await?);
         Ok(())
     }
 
@@ -47,35 +56,41 @@ impl Line {
         self.state.try_lock().is_ok_and(|state| matches!(*state, State::Open(_)))
     }
 
-    /// Sends `script` as one message. The connection is out of `state` meanwhile, so a failure
-    /// or a timeout closes it, which rolls back whatever it had begun.
-    pub(super) async fn run(&self, script: String) -> Result<Vec<Row>> {
+    /// Sends `script` as one message, unless locks would not exclude on this server.
+    pub(super) async fn run(&self, mut script: String) -> Result<Vec<Row>> {
         let mut state = self.state.lock().await;
-        let mut link = self.take_link(&mut state).await?;
-        let outcome = link.run(script).await;
-        *state = match &outcome {
-            Ok(_) => State::Open(link),
-            Err(error) if Fault::of(error) == Fault::MissingTable => State::LacksTable,
-            Err(_) => State::Unopened,
-        };
-        outcome.map_err(|error| to_error(&error))
+        let mut connection = self.take_connection(&mut state).await?;
+        if connection.fitness.obstacle.is_some() {
+            connection.fitness = self.backend.examine(connection.link.as_mut()).await?;
+        }
+        if let Some(obstacle) = connection.fitness.obstacle.clone() {
+            *state = State::Open(connection);
+            return Err(obstacle);
+        }
+        if connection.checked.elapsed() >= RECHECK_INTERVAL {
+            script.insert_str(0, &connection.fitness.recheck);
+            connection.checked = Instant::now();
+        }
+        send(&mut state, connection, script).await
     }
 
-    /// Runs queries that change nothing.
+    /// Runs queries that change nothing and grant nothing.
     pub(super) async fn read(&self, queries: &str) -> Result<Vec<Row>> {
-        self.run(self.backend.read(queries)).await
+        let mut state = self.state.lock().await;
+        let connection = self.take_connection(&mut state).await?;
+        send(&mut state, connection, self.backend.read(queries)).await
     }
 
     pub(super) async fn close(&self) {
         let state = std::mem::replace(&mut *self.state.lock().await, State::Closed);
-        if let State::Open(link) = state {
-            link.end().await;
+        if let State::Open(connection) = state {
+            connection.link.end().await;
         }
     }
 
-    async fn take_link(&self, state: &mut State) -> Result<Box<dyn Link>> {
+    async fn take_connection(&self, state: &mut State) -> Result<Connection> {
         match std::mem::take(state) {
-            State::Open(link) => Ok(link),
+            State::Open(connection) => Ok(connection),
             State::Unopened => self.connect(false).await,
             State::LacksTable => self.connect(true).await,
             State::Closed => {
@@ -86,10 +101,11 @@ impl Line {
     }
 
     /// Looks before it creates, since even `IF NOT EXISTS` needs the right to create.
-    async fn connect(&self, lacks_table: bool) -> Result<Box<dyn Link>> {
+    async fn connect(&self, lacks_table: bool) -> Result<Connection> {
         let mut link = self.backend.open().await.map_err(|error| to_error(&error))?;
+        let fitness = self.backend.examine(link.as_mut()).await?;
         let query = "SELECT version FROM fencepost_format ORDER BY version DESC LIMIT 1";
-        let format = match link.run(query.to_owned()).await {
+        let format = match link.run(self.backend.standalone(query)).await {
             Ok(rows) => rows.first().map(|row| row.int(0)).transpose()?,
             Err(error) if Fault::of(&error) == Fault::MissingTable => None,
             Err(error) => return Err(without_tables(&error)),
@@ -99,14 +115,29 @@ impl Line {
             return Err(Error::newer_format("the database's fencepost schema", found, FORMAT));
         }
         if format.is_none() || lacks_table {
+            if let Some(obstacle) = fitness.obstacle {
+                return Err(obstacle);
+            }
             let created = self.backend.create_tables(link.as_mut()).await;
             created.map_err(|error| without_tables(&error))?;
         }
-        Ok(link)
+        Ok(Connection { link, fitness, checked: Instant::now() })
     }
 }
 
-fn without_tables(error: &sqlx::Error) -> Error {
+/// The connection is out of `state` meanwhile, so a failure or a timeout closes it, which rolls
+/// back whatever it had begun.
+async fn send(state: &mut State, mut connection: Connection, script: String) -> Result<Vec<Row>> {
+    let outcome = connection.link.run(script).await;
+    *state = match &outcome {
+        Ok(_) => State::Open(connection),
+        Err(error) if Fault::of(error) == Fault::MissingTable => State::LacksTable,
+        Err(_) => State::Unopened,
+    };
+    outcome.map_err(|error| to_error(&error))
+}
+
+pub(super) fn without_tables(error: &sqlx::Error) -> Error {
     let error = to_error(error);
     if error.kind() != ErrorKind::Refused {
         return error;

@@ -17,6 +17,8 @@ mod checkup;
 mod dialect;
 pub(crate) mod failure;
 mod front;
+#[cfg_attr(not(feature = "postgres"), allow(dead_code))]
+mod handover;
 mod line;
 mod link;
 #[cfg(feature = "local")]
@@ -28,9 +30,19 @@ mod onlooker;
 #[cfg(feature = "postgres")]
 pub(super) mod postgres;
 mod records;
+pub(crate) mod schemas;
 mod statements;
 mod store;
 mod sweep;
 pub(crate) mod tables;
+#[cfg(any(feature = "postgres", feature = "mysql"))]
+mod tls;
 mod visit;
 mod waiters;
+
+/// Property tests that try the same cases in every run.
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    let rng_seed = proptest::test_runner::RngSeed::Fixed(1);
+    proptest::test_runner::Config { rng_seed, failure_persistence: None, ..Default::default() }
+}

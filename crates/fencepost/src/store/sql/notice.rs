@@ -31,6 +31,8 @@ impl Notices {
 pub(super) mod message {
     use super::{Notice, Notices};
     use crate::store::sql::dialect::joined;
+    #[cfg(feature = "postgres")]
+    use crate::store::sql::handover::Secret;
 
     /// Under the limit of a datagram on macOS, and of a `NOTIFY`.
     pub(in crate::store::sql) const MAX_BYTES: usize = 2000;
@@ -59,6 +61,37 @@ pub(super) mod message {
             };
             Some((serial.parse().ok()?, notice))
         })
+    }
+
+    /// The words of the form `SERIAL=after:SECRET`.
+    #[cfg(feature = "postgres")]
+    pub(in crate::store::sql) fn proofs(message: &str) -> impl Iterator<Item = (u64, Secret)> {
+        message.split(' ').filter_map(|word| {
+            let ((serial, digits), mut secret) = (word.split_once("=after:")?, Secret([0; 16]));
+            hex::decode_to_slice(digits, &mut secret.0).ok()?;
+            Some((serial.parse().ok()?, secret))
+        })
+    }
+
+    #[cfg(test)]
+    proptest::proptest! {
+        #![proptest_config(crate::store::sql::seeded())]
+
+        #[test]
+        fn no_word_hides_the_next(
+            junk in "(-?[0-9]{0,21}|=|gone|after:|[a-f]{32}| |.){0,12}",
+            serial: u64,
+            token in 1..=i64::MAX,
+        ) {
+            let notice = Notice::Granted(crate::Token::new(token).unwrap());
+            let [(_, text)] = &write(&Notices([(7, vec![(serial, notice)])].into()))[..] else {
+                panic!("not one message")
+            };
+            let message = format!("{junk} {text} {serial}=after:{}", "ab".repeat(16));
+            assert_eq!(read(&message).last(), Some((serial, notice)));
+            #[cfg(feature = "postgres")]
+            assert_eq!(proofs(&message).last(), Some((serial, Secret([0xab; 16]))));
+        }
     }
 
     #[test]

@@ -10,7 +10,7 @@ use sha2::{Digest, Sha256};
 use super::dialect::{Cell, Dialect, joined, micros};
 use super::front::{Stored, code_of};
 use crate::name::Name;
-use crate::store::{Identity, Renewal};
+use crate::store::Renewal;
 use crate::ticket::{Kind, Ticket, TicketId};
 
 /// How many counters the names share. It is part of the format: the lock on a name's counter is
@@ -29,6 +29,8 @@ pub(super) mod tag {
     pub(in crate::store::sql) const LAST_PERMIT: i64 = 4;
     /// A holder whose client has been told so by the query itself.
     pub(in crate::store::sql) const TOLD: i64 = 5;
+    /// A ticket of ours, and then the description of the one right ahead of it.
+    pub(in crate::store::sql) const FOLLOWER: i64 = 6;
 }
 
 /// A ticket to queue, and whether it may wait.
@@ -72,7 +74,12 @@ impl<'a> Statements<'a> {
 
     /// Queues the joiners in order, with the tokens just drawn. Those that are there already, and
     /// those that must be refused, are left out.
-    pub(super) fn join(&self, joiners: &[Joiner<'_>], identity: &Identity) -> String {
+    pub(super) fn join(
+        &self,
+        joiners: &[Joiner<'_>],
+        describe: impl Fn(&Ticket) -> String,
+    ) -> String {
+        let Some((first, _)) = joiners.first() else { return String::new() };
         // Neighbours with one condition share a statement, which does not see its own rows.
         let mut runs: Vec<(String, Vec<Vec<Cell<'_>>>)> = Vec::new();
         let mut kinds_in_run = HashMap::new();
@@ -85,7 +92,7 @@ impl<'a> Statements<'a> {
                 Cell::Int(code_of(ticket.kind)),
                 Cell::Int(micros(ticket.lease)),
                 Cell::name(&ticket.name),
-                Cell::Bytes(identity.describe(ticket).into_bytes().into()),
+                Cell::Bytes(describe(ticket).into_bytes().into()),
             ];
             let is_independent = (kinds_in_run.insert(&ticket.name, ticket.kind))
                 .is_none_or(|earlier| condition.is_empty() || (wait && earlier == ticket.kind));
@@ -97,7 +104,7 @@ impl<'a> Statements<'a> {
                 }
             }
         }
-        let (now, client) = (&self.now, identity.client.cast_signed());
+        let (now, client) = (&self.now, first.id.client.cast_signed());
         let statements = runs.iter().map(|(condition, rows)| {
             format!(
                 "INSERT INTO fencepost_tickets \
@@ -209,6 +216,20 @@ impl<'a> Statements<'a> {
     /// Reads those of the tickets that are there and have not expired.
     pub(super) fn live(&self, ids: &[TicketId]) -> String {
         for_ids(ids, |ids| self.select(tag::LIVE, 0, &format!("{ids} AND expires > {}", self.now)))
+    }
+
+    /// Reads each ticket with the description of the one right ahead, which is empty for none.
+    pub(super) fn followers(&self, ids: &[TicketId]) -> String {
+        for_ids(ids, |ids| {
+            format!(
+                "SELECT {}, 0, {}, COALESCE((SELECT description FROM fencepost_tickets AS ahead \
+                 WHERE ahead.name = ours.name AND ahead.token < ours.token \
+                 ORDER BY ahead.token DESC LIMIT 1), {}) FROM fencepost_tickets AS ours WHERE {ids};",
+                tag::FOLLOWER,
+                self.columns,
+                self.dialect.bytes(&[]),
+            )
+        })
     }
 
     pub(super) fn fronts(&self, tag: i64, windows: &[Window<'_>]) -> String {

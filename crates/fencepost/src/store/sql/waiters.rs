@@ -8,6 +8,7 @@ use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
 
 use super::front::Front;
+use super::handover::Handovers;
 use super::notice::Notice;
 use crate::lease;
 use crate::name::Name;
@@ -36,6 +37,7 @@ pub(super) enum Wakeups {
 pub(super) struct Waiters {
     client: u64,
     events: Events,
+    pub handovers: Handovers,
     state: Mutex<State>,
 }
 
@@ -58,7 +60,7 @@ struct Party {
 
 impl Waiters {
     pub(super) fn new(client: u64, events: Events) -> Self {
-        Self { client, events, state: Mutex::default() }
+        Self { client, events, handovers: Handovers::default(), state: Mutex::default() }
     }
 
     /// Called before the join is sent, since a notice may overtake its reply.
@@ -87,6 +89,10 @@ impl Waiters {
         let id = TicketId { client: self.client, serial };
         let waited_for = self.remove(serial);
         match notice {
+            Notice::Granted(_) => self.handovers.holds(serial),
+            Notice::Evicted => drop(self.handovers.remove(serial)),
+        }
+        match notice {
             Notice::Granted(_) if waited_for.is_none() => {}
             Notice::Granted(token) => self.events.send(Event::Granted(id, token)),
             Notice::Evicted => self.events.send(Event::Gone(id)),
@@ -94,13 +100,29 @@ impl Waiters {
         waited_for
     }
 
-    /// Takes a message from another client.
-    #[cfg(any(feature = "postgres", all(feature = "local", unix)))]
+    /// Takes a message that only another client can have sent.
+    #[cfg(all(feature = "local", unix))]
     pub(super) fn receive(&self, message: &str, wakeups: Wakeups) {
         let notices = super::notice::message::read(message);
         let moved: Vec<Name> =
             notices.filter_map(|(serial, news)| self.hear(serial, news)).collect();
         moved.iter().for_each(|name| self.replace_scout(name, || wakeups));
+    }
+
+    /// Takes a message that may be forged. What comes without proof only makes the ticket ask.
+    #[cfg(feature = "postgres")]
+    pub(super) fn receive_from_anybody(&self, message: &str) {
+        for (serial, secret) in super::notice::message::proofs(message) {
+            let token = self.handovers.proven(serial, secret);
+            if let Some(name) = token.and_then(|token| self.hear(serial, Notice::Granted(token))) {
+                self.replace_scout(&name, || Wakeups::All);
+            }
+        }
+        for (serial, notice) in super::notice::message::read(message) {
+            if notice == Notice::Evicted || lock(&self.state).by_serial.contains_key(&serial) {
+                self.events.send(Event::Check(TicketId { client: self.client, serial }));
+            }
+        }
     }
 
     /// Has every waiter poll, since notices may have been lost.
@@ -139,6 +161,7 @@ impl Waiters {
 
     /// Drops the tickets that the driver has forgotten.
     pub(super) fn prune(&self) {
+        self.handovers.prune();
         let mut state = lock(&self.state);
         let forgotten =
             state.by_serial.iter().filter(|(_, (_, ticket))| ticket.strong_count() == 0);

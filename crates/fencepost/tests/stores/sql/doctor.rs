@@ -26,7 +26,7 @@ async fn postgres_has_each_weak_setting_named() {
     drop(standby);
 
     database.execute("ALTER DATABASE fencepost SET synchronous_commit = off").await;
-    database.execute("ALTER TABLE fencepost_tickets SET UNLOGGED").await;
+    database.execute("ALTER TABLE fencepost_fences SET UNLOGGED").await;
     database.execute("ALTER SYSTEM SET autovacuum = off").await;
     database.execute("SELECT pg_reload_conf()").await;
     let expected = ["autovacuum", "persistence", "synchronous-commit"];
@@ -62,6 +62,6 @@ async fn mysql_has_each_weak_setting_named() {
         assert!(found(&url).await.contains(&code), "{setting}");
         database.execute(&format!("SET GLOBAL {setting} = {sound}")).await;
     }
-    database.execute("ALTER TABLE fencepost_counters ENGINE = MyISAM").await;
+    database.execute("ALTER TABLE fencepost_fences ENGINE = MyISAM").await;
     assert!(found(&url).await.contains(&"engine"));
 }

@@ -30,9 +30,11 @@ macro_rules! on_each_server {
 
 mod connections;
 mod doctor;
+mod fitness;
 mod local;
 mod notify;
 mod requests;
+mod schemas;
 mod servers;
 mod support;
 mod tables;

@@ -1,5 +1,6 @@
 //! The settings of MySQL and MariaDB that weaken a promise.
 
+use super::fitness::{Survey, not_innodb};
 use crate::diagnosis::{Finding, Severity};
 use crate::error::Result;
 use crate::store::MAX_RECORD_BYTES;
@@ -8,22 +9,23 @@ use crate::store::sql::line::Line;
 
 const SETTINGS: &str = "\
     SHOW GLOBAL VARIABLES WHERE Variable_name IN ('version', 'innodb_flush_log_at_trx_commit', \
-        'log_bin', 'sync_binlog', 'binlog_format', 'read_only', 'max_allowed_packet', 'wsrep_on', \
-        'group_replication_single_primary_mode') OR Variable_name LIKE 'rpl_semi_sync%';\
+        'log_bin', 'sync_binlog', 'binlog_format', 'read_only', 'max_allowed_packet') \
+        OR Variable_name LIKE 'rpl_semi_sync%';\
     SELECT 'replicas', 'on' FROM information_schema.processlist \
         WHERE command LIKE 'Binlog Dump%' LIMIT 1;\
     SELECT 'not_innodb', table_name FROM information_schema.tables \
-        WHERE table_schema = DATABASE() AND table_name LIKE 'fencepost%' AND engine <> 'InnoDB';";
+        WHERE table_schema = DATABASE() AND engine <> 'InnoDB' \
+        AND table_name IN ('fencepost_row_locks', 'fencepost_fences', 'fencepost_once');";
 
 /// A batch of records has up to one and a quarter of the largest, in hexadecimal.
 const LARGEST_MESSAGE: usize = 3 * MAX_RECORD_BYTES;
 
-pub(super) async fn run(line: &Line) -> Result<(String, Vec<Finding>)> {
+pub(super) async fn run(line: &Line, survey: &Survey) -> Result<(String, Vec<Finding>)> {
     let settings = Settings::read(line, SETTINGS).await?;
-    let mut findings = [durability(&settings), obstacles(&settings)].concat();
+    let mut findings = [survey.findings(), durability(&settings), obstacles(&settings)].concat();
     if !settings.is("read_only", "off") {
         findings.push(checkup::read_only());
-    } else if !logs_statements(&settings) {
+    } else if !logs_statements(&settings) && survey.fitness().obstacle.is_none() {
         findings.extend(checkup::missing_rights(line).await?);
     }
     let server = match settings.get("version").split_once("-MariaDB") {
@@ -54,15 +56,6 @@ fn durability(settings: &Settings) -> Vec<Finding> {
              day or more, and waiting also while no replica is connected",
         ));
     }
-    if settings.is("wsrep_on", "on") || settings.is("group_replication_single_primary_mode", "off")
-    {
-        findings.push(Finding::new(
-            "several-primaries",
-            Severity::Warning,
-            "several servers of this cluster take writes, and a lock needs them all in one order",
-            "send every client to the same server",
-        ));
-    }
     findings
 }
 
@@ -80,18 +73,7 @@ fn always_waits_for_a_replica(settings: &Settings) -> bool {
 }
 
 fn obstacles(settings: &Settings) -> Vec<Finding> {
-    let mut findings = Vec::new();
-    let table = settings.get("not_innodb");
-    if !table.is_empty() {
-        findings.push(Finding::new(
-            "engine",
-            Severity::Error,
-            format!(
-                "{table} is not an InnoDB table, and without transactions locks do not exclude"
-            ),
-            format!("ALTER TABLE {table} ENGINE = InnoDB"),
-        ));
-    }
+    let mut findings = Vec::from_iter(not_innodb(settings.get("not_innodb")));
     if logs_statements(settings) {
         findings.push(Finding::new(
             "binlog-format",

@@ -1,16 +1,19 @@
 //! `mysql://` and `mariadb://`. They cannot wake a client, so waiters poll.
 
 mod diagnose;
+mod dialer;
+mod fitness;
 
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use sqlx::ConnectOptions;
-use sqlx::mysql::{MySqlConnectOptions, MySqlSslMode};
 
+use self::dialer::Dialer;
+use self::fitness::{IGNORE_OTHER_PRIMARIES, Survey};
 use super::address::{Address, STATEMENT_CACHE, Spellings};
-use super::backend::Backend;
+use super::backend::{Backend, Fitness};
 use super::dialect::{Cell, Dialect, Lasting, joined};
+use super::failure::to_error;
 use super::line::Line;
 use super::link::Link;
 use super::store::SqlStore;
@@ -24,6 +27,7 @@ use crate::store::{Context, Store, StoreUrl};
 const OPTIONS: &[Spellings] = &[
     &["ssl-mode", "sslmode"],
     &["socket"],
+    &[IGNORE_OTHER_PRIMARIES],
     &["charset"],
     &["collation"],
     &["timezone", "time-zone"],
@@ -46,61 +50,19 @@ const UNLESS_READ_ONLY: &str = "SET @fencepost = (SELECT 1 UNION ALL \
     SELECT 2 FROM DUAL WHERE CONCAT(@@global.read_only) NOT IN ('0', 'OFF'));";
 
 struct MySql {
-    options: MySqlConnectOptions,
+    dialer: Dialer,
+    ignores_others: bool,
 }
 
 pub(in crate::store) async fn connect(url: StoreUrl, context: Context) -> Result<Arc<dyn Store>> {
-    let options = options(Address::of(url, OPTIONS, FILES)?)?;
-    let waiters = Arc::new(Waiters::new(context.identity.client, context.events));
-    SqlStore::connect(Arc::new(MySql { options }), context.identity, waiters).await
-}
-
-fn options(address: Address) -> Result<MySqlConnectOptions> {
-    let names_authority = address.has("ssl-ca");
-    let database = address.database.ok_or_else(|| {
-        Error::invalid("the store URL names no database: write mysql://USER@HOST/DATABASE")
+    let address = Address::of(url, OPTIONS, FILES)?;
+    let ignores_others = address.get(IGNORE_OTHER_PRIMARIES).map_or(Ok(false), str::parse);
+    let ignores_others = ignores_others.map_err(|_| {
+        Error::invalid(format!("option {IGNORE_OTHER_PRIMARIES} must be true or false"))
     })?;
-    let mut options = MySqlConnectOptions::new()
-        .host(address.host.as_deref().unwrap_or("localhost"))
-        .port(address.port.unwrap_or(3306))
-        .database(&database)
-        // With these off, sqlx spends no round trip on a session that we set up ourselves.
-        .pipes_as_concat(false)
-        .no_engine_substitution(false)
-        .timezone(None)
-        .set_names(false)
-        .disable_statement_logging();
-    if let Some(user) = &address.user {
-        options = options.username(user);
-    }
-    if let Some(password) = &address.password {
-        options = options.password(password);
-    }
-    for (key, value) in address.options {
-        options = match key {
-            "ssl-mode" => options.ssl_mode(value.replace('-', "_").parse().map_err(|_| {
-                Error::invalid(format!(
-                    "ssl-mode {value:?} is not one of disabled, preferred, required, verify_ca \
-                     and verify_identity"
-                ))
-            })?),
-            "ssl-ca" => options.ssl_ca(value),
-            "ssl-cert" => options.ssl_client_cert(value),
-            "ssl-key" => options.ssl_client_key(value),
-            "socket" => options.socket(value),
-            _ => options,
-        };
-    }
-    // sqlx would ignore the authority in these modes, and trust any server.
-    if names_authority
-        && matches!(options.get_ssl_mode(), MySqlSslMode::Preferred | MySqlSslMode::Required)
-    {
-        options = options.ssl_mode(MySqlSslMode::VerifyCa);
-    }
-    if matches!(options.get_ssl_mode(), MySqlSslMode::VerifyCa) {
-        super::address::prepare_to_verify_chains();
-    }
-    Ok(options)
+    let backend = Arc::new(MySql { dialer: Dialer::new(address)?, ignores_others });
+    let waiters = Arc::new(Waiters::new(context.identity.client, context.events));
+    SqlStore::connect(backend, context.identity, waiters).await
 }
 
 impl Dialect for MySql {
@@ -147,9 +109,13 @@ impl Backend for MySql {
     }
 
     async fn open(&self) -> sqlx::Result<Box<dyn Link>> {
-        let mut link = Box::new(self.options.connect().await?);
+        let mut link = Box::new(self.dialer.dial().await?);
         link.run(SESSION.to_owned()).await?;
         Ok(link)
+    }
+
+    async fn examine(&self, link: &mut dyn Link) -> Result<Fitness> {
+        Ok(Survey::take(link, self.ignores_others).await?.fitness())
     }
 
     async fn create_tables(&self, link: &mut dyn Link) -> sqlx::Result<()> {
@@ -157,6 +123,9 @@ impl Backend for MySql {
     }
 
     async fn diagnose(&self, line: &Arc<Line>) -> Result<(String, Vec<Finding>)> {
-        diagnose::run(line).await
+        let mut link = self.open().await.map_err(|error| to_error(&error))?;
+        let survey = Survey::take(link.as_mut(), self.ignores_others).await?;
+        link.end().await;
+        diagnose::run(line, &survey).await
     }
 }

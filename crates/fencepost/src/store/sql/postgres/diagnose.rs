@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::fitness;
 use super::listener::Listener;
 use crate::diagnosis::{Finding, Severity};
 use crate::error::Result;
@@ -13,16 +14,16 @@ const SETTINGS: &str = "\
         'full_page_writes', 'synchronous_commit', 'synchronous_standby_names', \
         'transaction_read_only', 'autovacuum');\
     SELECT 'replicas', 'on' FROM pg_stat_replication LIMIT 1;\
-    SELECT 'unlogged', relname FROM pg_class \
-        WHERE relname LIKE 'fencepost%' AND relkind = 'r' AND relpersistence = 'u' \
-        AND pg_table_is_visible(oid);";
+    SELECT 'unlogged', oid::regclass::text FROM pg_class WHERE relpersistence = 'u' \
+        AND relname IN ('fencepost_fences', 'fencepost_once');";
 
 pub(super) async fn run(line: &Arc<Line>, listener: &Listener) -> Result<(String, Vec<Finding>)> {
-    let settings = Settings::read(line, SETTINGS).await?;
+    let settings = Settings::read(line, &format!("{SETTINGS}{};", fitness::UNFIT_TABLES)).await?;
+    let obstacles = fitness::obstacles(&settings);
     let mut findings = weaknesses(&settings);
     if settings.is("transaction_read_only", "on") {
         findings.push(checkup::read_only());
-    } else {
+    } else if obstacles.is_empty() {
         findings.extend(checkup::missing_rights(line).await?);
         if !listener.works(line).await {
             findings.push(Finding::new(
@@ -33,6 +34,7 @@ pub(super) async fn run(line: &Arc<Line>, listener: &Listener) -> Result<(String
             ));
         }
     }
+    findings.extend(obstacles);
     Ok((format!("PostgreSQL {}", settings.get("server_version")), findings))
 }
 

@@ -7,12 +7,13 @@ use std::sync::{Arc, OnceLock, Weak};
 use std::time::{Duration, Instant};
 
 use backon::{BackoffBuilder, ExponentialBuilder};
-use sqlx::postgres::{PgConnectOptions, PgListener, PgPoolOptions};
+use sqlx::postgres::{PgListener, PgPoolOptions};
 use sqlx::{Executor, Row};
 use tokio::sync::watch;
 use tokio::task::AbortHandle;
 use tokio::time::{sleep, timeout};
 
+use super::dialer::Dialer;
 use crate::driver::{PATIENCE, within};
 use crate::error::{Error, Result};
 use crate::store::sql::failure::to_error;
@@ -37,16 +38,16 @@ pub(super) struct Listener {
 }
 
 struct Ear {
-    options: PgConnectOptions,
+    dialer: Dialer,
     channel: String,
     waiters: Arc<Waiters>,
     state: watch::Sender<State>,
 }
 
 impl Listener {
-    pub(super) fn new(options: PgConnectOptions, client: u64, waiters: Arc<Waiters>) -> Self {
+    pub(super) fn new(dialer: Dialer, client: u64, waiters: Arc<Waiters>) -> Self {
         let state = watch::Sender::new(State::Starting);
-        let ear = Ear { options, channel: channel(client), waiters, state };
+        let ear = Ear { dialer, channel: channel(client), waiters, state };
         Self { ear: Arc::new(ear), task: OnceLock::new() }
     }
 
@@ -55,7 +56,11 @@ impl Listener {
         self.task.get_or_init(|| {
             tokio::spawn(self.ear.clone().run(Arc::downgrade(line))).abort_handle()
         });
-        if *self.ear.state.borrow() == State::Hearing { Wakeups::All } else { Wakeups::None }
+        if self.is_hearing() { Wakeups::All } else { Wakeups::None }
+    }
+
+    pub(super) fn is_hearing(&self) -> bool {
+        *self.ear.state.borrow() == State::Hearing
     }
 
     /// Whether this client has ever had to wait.
@@ -128,8 +133,9 @@ impl Ear {
     async fn listen(&self) -> sqlx::Result<Option<PgListener>> {
         let started = Instant::now();
         let pool = PgPoolOptions::new().max_connections(1).max_lifetime(None).idle_timeout(None);
-        let pool = pool.connect_lazy_with(self.options.clone());
-        let mut listener = PgListener::connect_with(&pool).await?;
+        let connect =
+            |options| async { PgListener::connect_with(&pool.connect_lazy_with(options)).await };
+        let mut listener = self.dialer.dial(connect).await?;
         listener.eager_reconnect(false);
         // A session that is older than our connection was not made for it.
         let age = "SELECT date_part('epoch', statement_timestamp() - backend_start) \
@@ -162,7 +168,7 @@ impl Ear {
     async fn receive(&self, listener: &mut PgListener) -> Result<()> {
         let received = listener.try_recv().await.map_err(|error| to_error(&error))?;
         let notification = received.ok_or_else(|| Error::unreachable("the connection closed"))?;
-        self.waiters.receive(notification.payload(), Wakeups::All);
+        self.waiters.receive_from_anybody(notification.payload());
         Ok(())
     }
 }
@@ -173,9 +179,10 @@ pub(super) fn statements(notices: &Notices) -> String {
     messages.map(|(client, text)| format!("NOTIFY {}, '{text}';", channel(client))).collect()
 }
 
-/// An expression that tells the ticket of the current row that it holds, as [`statements`] would.
-pub(super) const GRANT_ROW: &str =
-    "pg_notify('fencepost_' || lpad(to_hex(client), 16, '0'), serial || '=' || token)";
+/// An expression that tells the ticket of the current row that it holds, as [`statements`] would,
+/// after the proof in `column2`. An empty proof is skipped, as any unknown word is.
+pub(super) const GRANT_ROW: &str = "pg_notify('fencepost_' || lpad(to_hex(client), 16, '0'), \
+    serial || '=after:' || encode(column2, 'hex') || ' ' || serial || '=' || token)";
 
 fn channel(client: u64) -> String {
     format!("fencepost_{client:016x}")

@@ -2,32 +2,34 @@
 //! does without that where it cannot work.
 
 mod diagnose;
+mod dialer;
+mod fitness;
+mod home;
 mod listener;
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use async_trait::async_trait;
 use sqlx::ConnectOptions;
-use sqlx::postgres::{PgConnectOptions, PgSslMode};
 
+use self::dialer::Dialer;
+use self::home::Wanted;
 use self::listener::Listener;
 use super::address::{Address, STATEMENT_CACHE, Spellings};
-use super::backend::Backend;
+use super::backend::{Backend, Fitness};
 use super::dialect::{Cell, Dialect, Lasting, joined};
 use super::front::Stored;
+use super::handover::Secret;
 use super::line::Line;
 use super::link::Link;
 use super::notice::Notices;
 use super::statements::tag;
 use super::store::SqlStore;
-use super::tables::FORMAT;
 use super::waiters::{Waiters, Wakeups};
 use crate::diagnosis::Finding;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::name::Name;
-use crate::schema::{SqlDialect, schema};
 use crate::store::{Context, Store, StoreUrl};
-use crate::transaction::schema::CREATION_LOCK;
 
 const OPTIONS: &[Spellings] = &[
     &["sslmode", "ssl-mode"],
@@ -39,6 +41,7 @@ const OPTIONS: &[Spellings] = &[
     &["password"],
     &["application_name"],
     &["options"],
+    &["schema"],
     &["connect_timeout"],
     &["channel_binding"],
     STATEMENT_CACHE,
@@ -56,60 +59,28 @@ const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED;SET LOCAL lock_timeout
     SET LOCAL enable_seqscan = off;SET LOCAL enable_bitmapscan = off;SET LOCAL jit = off;";
 
 struct Postgres {
-    options: PgConnectOptions,
+    dialer: Dialer,
+    wanted: Wanted,
+    /// Known from the first connection on.
+    schema: OnceLock<String>,
     client: u64,
     listener: Listener,
 }
 
 pub(in crate::store) async fn connect(url: StoreUrl, context: Context) -> Result<Arc<dyn Store>> {
-    let options = options(Address::of(url, OPTIONS, FILES)?)?;
+    let address = Address::of(url, OPTIONS, FILES)?;
+    let (wanted, dialer) = (Wanted::by(&address)?, Dialer::new(address)?);
     let client = context.identity.client;
     let waiters = Arc::new(Waiters::new(client, context.events));
-    let listener = Listener::new(options.clone(), client, waiters.clone());
-    let backend = Arc::new(Postgres { options, client, listener });
+    let listener = Listener::new(dialer.clone(), client, waiters.clone());
+    let backend = Arc::new(Postgres { dialer, wanted, schema: OnceLock::new(), client, listener });
     SqlStore::connect(backend, context.identity, waiters).await
 }
 
-/// Goes through sqlx's own parser, which adds the `PG*` variables and the password file.
-fn options(mut address: Address) -> Result<PgConnectOptions> {
-    if address.options.contains(&("channel_binding", "require".to_owned())) {
-        return Err(Error::invalid(
-            "channel_binding=require is not supported: use sslmode=verify-full instead",
-        ));
+impl Postgres {
+    fn schema(&self) -> &str {
+        self.schema.get().map_or("", String::as_str)
     }
-    // libpq's, and often in a pasted URL. Connecting has our own time limit.
-    address.options.retain(|(key, _)| !["connect_timeout", "channel_binding"].contains(key));
-    let names_authority = address.has("sslrootcert");
-    let parts = [
-        ("host", address.host),
-        ("port", address.port.map(|port| port.to_string())),
-        ("user", address.user),
-        ("password", address.password),
-        ("dbname", address.database),
-    ];
-    let parts = parts.into_iter().filter_map(|(key, value)| Some((key, value?)));
-    let parts: Vec<_> = parts.chain(address.options).collect();
-    // The protocol ends each at a NUL, and would take what follows for another parameter.
-    if let Some((key, _)) = parts.iter().find(|(_, value)| value.contains('\0')) {
-        return Err(Error::invalid(format!("the store URL's {key} contains a NUL")));
-    }
-    let invalid = |error: &dyn std::fmt::Display| {
-        Error::invalid(format!("an option in the store URL has a bad value: {error}"))
-    };
-    let url = url::Url::parse_with_params("postgres://", parts).map_err(|error| invalid(&error))?;
-    let mut options = PgConnectOptions::from_url(&url).map_err(|error| invalid(&error))?;
-    // sqlx would ignore the authority in these modes, and trust any server.
-    if names_authority && matches!(options.get_ssl_mode(), PgSslMode::Prefer | PgSslMode::Require) {
-        options = options.ssl_mode(PgSslMode::VerifyCa);
-    }
-    if matches!(options.get_ssl_mode(), PgSslMode::VerifyCa) {
-        super::address::prepare_to_verify_chains();
-    }
-    if options.get_application_name().is_none() {
-        options = options.application_name("fencepost");
-    }
-    // PgBouncer refuses a client that asks for extra digits.
-    Ok(options.extra_float_digits(None).disable_statement_logging())
 }
 
 impl Dialect for Postgres {
@@ -119,11 +90,16 @@ impl Dialect for Postgres {
 
     /// Clients outlive a crash of the server, so every commit is durable.
     fn write(&self, _: Lasting, statements: &str) -> String {
-        format!("{BEGIN}SET LOCAL synchronous_commit = on;{statements}COMMIT;")
+        format!("{BEGIN}SET LOCAL synchronous_commit = on;{}COMMIT;", self.standalone(statements))
     }
 
     fn read(&self, queries: &str) -> String {
-        format!("{BEGIN}SET LOCAL bytea_output = hex;{queries}COMMIT;")
+        format!("{BEGIN}SET LOCAL bytea_output = hex;{}COMMIT;", self.standalone(queries))
+    }
+
+    /// The statements of one message are a transaction even without `BEGIN`.
+    fn standalone(&self, statements: &str) -> String {
+        home::enter(self.schema()) + statements
     }
 
     /// The `E` form reads the same whatever `standard_conforming_strings` is.
@@ -161,41 +137,41 @@ impl Backend for Postgres {
     }
 
     async fn open(&self) -> sqlx::Result<Box<dyn Link>> {
-        Ok(Box::new(self.options.connect().await?))
+        Ok(Box::new(self.dialer.dial(|options| async move { options.connect().await }).await?))
     }
 
-    /// Even `CREATE INDEX IF NOT EXISTS` locks its table, so it could deadlock with a client
-    /// that has begun to work. Those who lost the race therefore skip the statements.
+    async fn examine(&self, link: &mut dyn Link) -> Result<Fitness> {
+        if self.schema.get().is_none() {
+            let schema = home::settle(link, &self.wanted).await?;
+            self.schema.get_or_init(|| schema);
+        }
+        fitness::examine(self, link).await
+    }
+
     async fn create_tables(&self, link: &mut dyn Link) -> sqlx::Result<()> {
-        let lacks = ["tickets", "counters", "records", "format"].map(|table| {
-            format!(
-                "NOT EXISTS (SELECT FROM pg_class \
-                 WHERE relname = 'fencepost_{table}' AND pg_table_is_visible(oid))"
-            )
-        });
-        let script = format!(
-            "BEGIN ISOLATION LEVEL READ COMMITTED;SET LOCAL client_min_messages = warning;\
-             SELECT pg_advisory_xact_lock({CREATION_LOCK});\
-             DO $$ BEGIN IF {} THEN {} END IF; END $$;\
-             INSERT INTO fencepost_format (version) VALUES ({FORMAT}) ON CONFLICT DO NOTHING;\
-             COMMIT;",
-            lacks.join(" OR "),
-            schema(SqlDialect::Postgres),
-        );
-        link.run(script).await.map(drop)
+        link.run(home::creation(self.schema(), &self.wanted)).await.map(drop)
     }
 
     fn listen(&self, line: &Arc<Line>) -> Wakeups {
         self.listener.start(line)
     }
 
+    /// `NOTIFY` takes no right. A client that has never waited is spared the cost of proofs.
+    fn needs_proof(&self) -> bool {
+        self.listener.is_hearing()
+    }
+
     /// A client that has never waited is seldom waited for, so its releases are spared the query.
     /// A read may prune a page, and its commit would then wait for the disk: see `tell`.
-    fn tell_heads(&self, names: &[&Name]) -> String {
-        if names.is_empty() || !self.listener.has_started() {
+    fn tell_heads(&self, vacated: &[(&Name, Option<Secret>)]) -> String {
+        if vacated.is_empty() || !self.listener.has_started() {
             return String::new();
         }
-        let rows: Vec<_> = names.iter().map(|name| vec![Cell::name(name)]).collect();
+        let rows = vacated.iter().map(|(name, secret)| {
+            let secret = secret.as_ref().map_or(&[][..], |secret| &secret.0);
+            vec![Cell::name(name), Cell::Bytes(secret.into())]
+        });
+        let rows: Vec<_> = rows.collect();
         format!(
             "SET LOCAL synchronous_commit = off;\
              SELECT {}, 0, {}, {} FROM {} AS vacated, LATERAL (SELECT * FROM fencepost_tickets \
