@@ -29,6 +29,9 @@ pub struct Acquire(Lazy<Settings, Result<Guard>>);
 /// waiter, and fails with [`Unreachable`](crate::ErrorKind::Unreachable) within 5 seconds if the
 /// store is down.
 ///
+/// Prefer [`run`](Self::run) to awaiting it. No lint looks inside an `Option`, so the statement
+/// `mutex.try_lock().await?;` compiles without a warning, and holds nothing.
+///
 /// # Cancel safety
 ///
 /// Dropping it releases the lock if that was just granted.
@@ -139,7 +142,9 @@ impl Acquire {
     ///
     /// # Cancel safety
     ///
-    /// Dropping the future drops `work` first, and then releases the lock.
+    /// Dropping the future drops `work` first, and then releases the lock. That does not stop a
+    /// thread or task that `work` has spawned, so give blocking work to
+    /// [`run_blocking`](Self::run_blocking), and move a [`Guard`] into a task that needs the lock.
     pub async fn run<F, Fut, T, E>(self, work: F) -> Result<T, E>
     where
         F: FnOnce(Held) -> Fut,
@@ -148,6 +153,39 @@ impl Acquire {
     {
         let guard = self.await?;
         guard.run(work).await
+    }
+
+    /// Like [`run`](Self::run), for work that blocks or computes. It runs on a thread of Tokio's
+    /// blocking pool, which keeps the lock until it ends.
+    ///
+    /// A thread cannot be stopped from outside, so it goes on if the lock is lost. Call
+    /// [`check`](Held::check) between its steps.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> fencepost::Result<()> {
+    /// let client = fencepost::Client::connect("memory:").await?;
+    /// client.semaphore("exports", 2).acquire().run_blocking(|held| {
+    ///     for _page in 0..100 {
+    ///         held.check()?;
+    ///         // Render the page here.
+    ///     }
+    ///     Ok(())
+    /// }).await
+    /// # }
+    /// ```
+    ///
+    /// # Cancel safety
+    ///
+    /// Once `work` has started, dropping the future stops nothing and frees nothing.
+    pub async fn run_blocking<F, T, E>(self, work: F) -> Result<T, E>
+    where
+        F: FnOnce(Held) -> Result<T, E> + Send + 'static,
+        T: Send + 'static,
+        E: From<Error> + Send + 'static,
+    {
+        let guard = self.await?;
+        guard.run_blocking(work).await
     }
 }
 
@@ -167,6 +205,21 @@ impl TryAcquire {
     {
         let Some(guard) = self.await? else { return Ok(None) };
         guard.run(work).await.map(Some)
+    }
+
+    /// Like [`Acquire::run_blocking`], but gives `None` without running `work` if the lock is busy.
+    ///
+    /// # Cancel safety
+    ///
+    /// Once `work` has started, dropping the future stops nothing and frees nothing.
+    pub async fn run_blocking<F, T, E>(self, work: F) -> Result<Option<T>, E>
+    where
+        F: FnOnce(Held) -> Result<T, E> + Send + 'static,
+        T: Send + 'static,
+        E: From<Error> + Send + 'static,
+    {
+        let Some(guard) = self.await? else { return Ok(None) };
+        guard.run_blocking(work).await.map(Some)
     }
 }
 

@@ -5,19 +5,19 @@ use std::fs::File;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::driver::{self, Driver, PATIENCE};
+use tokio::runtime::{Handle, RuntimeFlavor};
+
+use crate::driver::{self, Driver, PATIENCE, Runtime};
 use crate::error::{Error, Result};
 use crate::lease;
 use crate::name::Namespace;
 use crate::store::{self, Context, Events, Identity, Store, StoreUrl};
 
-/// A connection to one store, and the background task that renews this client's locks.
+/// A connection to one store, and the thread that renews this client's locks.
 ///
 /// Clones share both, so connect once and clone. Locks exclude each other whether they are taken
-/// through one client or through many.
-///
-/// The task runs on the Tokio runtime on which the client connected. If that runtime stalls for
-/// most of a lease, or shuts down, the client's guards are lost.
+/// through one client or through many. The thread ends once the client and everything that came
+/// from it have been dropped.
 #[derive(Clone)]
 pub struct Client(Arc<Inner>);
 
@@ -35,6 +35,7 @@ pub struct ClientBuilder {
     url: String,
     lease: Duration,
     namespace: Option<String>,
+    own_thread: bool,
 }
 
 impl Client {
@@ -50,7 +51,8 @@ impl Client {
     /// Starts to configure a client of the store at `url`. The [crate's page](crate#stores)
     /// lists the URLs.
     pub fn builder(url: impl AsRef<str>) -> ClientBuilder {
-        ClientBuilder { url: url.as_ref().to_owned(), lease: lease::DEFAULT, namespace: None }
+        let url = url.as_ref().to_owned();
+        ClientBuilder { url, lease: lease::DEFAULT, namespace: None, own_thread: true }
     }
 
     /// The lease in force. It differs from the one asked for if a ZooKeeper server changed it.
@@ -67,17 +69,20 @@ impl Client {
         self.driver().liveness_file()
     }
 
-    /// Releases whatever this client still holds or waits for, and closes its connections.
-    /// Run-once results that are on their way to the store are written first.
+    /// Takes no new work, waits for the work that is running, and closes the connections. Call it
+    /// before the process exits, so that the last releases and run-once results reach the store.
     ///
-    /// Call it before the process exits: a dropped guard is released in the background, which
-    /// needs a moment of the runtime's time. It acts on every clone. Guards that are still alive
-    /// are lost, and waiting and later calls fail with [`Closed`](crate::ErrorKind::Closed).
+    /// It acts on every clone. Calls that wait for a lock, and later ones, fail with
+    /// [`Closed`](crate::ErrorKind::Closed). A guard or claim that is alive counts as running
+    /// work, and stays valid: **drop your own guards first**.
     ///
     /// # Errors
     ///
-    /// [`Unreachable`](crate::ErrorKind::Unreachable) if the store has not confirmed it all
-    /// within 5 seconds. The locks are then free after one lease at most.
+    /// [`Busy`](crate::ErrorKind::Busy) if work is still running after 10 seconds. It keeps its
+    /// locks until it ends, or until one lease after the process has. Call this again to wait on.
+    ///
+    /// [`Unreachable`](crate::ErrorKind::Unreachable) if a result could not be written in that
+    /// time, or the releases are not confirmed within 5 seconds more.
     ///
     /// # Cancel safety
     ///
@@ -120,6 +125,15 @@ impl ClientBuilder {
         self
     }
 
+    /// Renews locks on the Tokio runtime that connects, and starts no thread.
+    ///
+    /// That saves two switches between threads for each call. In return, **one task that blocks
+    /// for most of a lease can cost the client all its locks**, and so does that runtime's end.
+    pub fn without_renewal_thread(mut self) -> Self {
+        self.own_thread = false;
+        self
+    }
+
     /// Connects, and makes sure that the store answers.
     ///
     /// # Errors
@@ -132,32 +146,46 @@ impl ClientBuilder {
     ///
     /// Dropping the future leaves nothing running.
     pub async fn connect(self) -> Result<Client> {
-        self.connect_through(Identity::new()?, store::connect).await
+        let Ok(current) = Handle::try_current() else {
+            return Err(Error::invalid("a Client needs a Tokio runtime; see fencepost::blocking"));
+        };
+        // Only a runtime of one thread can pause its time, which `memory:` must then obey.
+        let may_pause = current.runtime_flavor() == RuntimeFlavor::CurrentThread
+            && StoreUrl::parse(&self.url)?.scheme == "memory";
+        let runtime = if self.own_thread && !may_pause {
+            Runtime::start()?
+        } else {
+            Runtime::shared(current)
+        };
+        self.connect_on(runtime).await
+    }
+
+    pub(crate) async fn connect_on(self, runtime: Runtime) -> Result<Client> {
+        self.connect_through(runtime, Identity::new()?, store::connect).await
     }
 
     /// Connects to whatever store `open` makes of the URL.
     pub(crate) async fn connect_through<F>(
         self,
+        runtime: Runtime,
         identity: Identity,
         open: impl FnOnce(StoreUrl, Context) -> F,
     ) -> Result<Client>
     where
-        F: Future<Output = Result<Arc<dyn Store>>>,
+        F: Future<Output = Result<Arc<dyn Store>>> + Send + 'static,
     {
         lease::check(self.lease)?;
         let namespace = self.namespace.as_deref().map(Namespace::new).transpose()?;
         let url = StoreUrl::parse(&self.url)?;
-        if tokio::runtime::Handle::try_current().is_err() {
-            return Err(Error::invalid("a Client needs a Tokio runtime; see fencepost::blocking"));
-        }
         let address = url.to_string();
         let client = identity.client;
         let (events, event_inbox) = Events::channel();
         let opening = open(url, Context { identity, lease: self.lease, events });
-        let store = driver::within(PATIENCE, opening)
+        let store = runtime
+            .run(driver::within(PATIENCE, opening))
             .await
             .map_err(|error| if error.is_transient() { error.noting(&address) } else { error })?;
-        let driver = Driver::start(store, event_inbox, client, self.lease);
+        let driver = Driver::start(runtime, store, event_inbox, client, self.lease);
         tracing::debug!(store = %address, lease = ?driver.lease(), "connected");
         Ok(Client(Arc::new(Inner { driver, namespace: namespace.unwrap_or_default(), address })))
     }

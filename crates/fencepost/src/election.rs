@@ -96,7 +96,7 @@ impl Election {
     pub async fn leader(&self) -> Result<Option<Leader>> {
         let name = self.client.namespace().name(&self.name)?;
         let holders = self.client.driver().inspect(&name, Extent::Holders).await?.holders;
-        Ok(holders.into_iter().find(|holder| holder.mode == Mode::Exclusive).map(
+        Ok(holders.into_iter().find(|holder| holder.mode == Mode::Exclusive && !holder.broken).map(
             |Participant { label, token, host, pid, handle, .. }| Leader {
                 value: label.unwrap_or_default(),
                 token,
@@ -144,6 +144,20 @@ impl Campaign {
         E: From<Error>,
     {
         self.0.run(work).await
+    }
+
+    /// Like [`Acquire::run_blocking`]: it leads until `work`, on a thread, has ended.
+    ///
+    /// # Cancel safety
+    ///
+    /// Once `work` has started, dropping the future stops nothing and frees nothing.
+    pub async fn run_blocking<F, T, E>(self, work: F) -> Result<T, E>
+    where
+        F: FnOnce(Held) -> Result<T, E> + Send + 'static,
+        T: Send + 'static,
+        E: From<Error> + Send + 'static,
+    {
+        self.0.run_blocking(work).await
     }
 }
 

@@ -14,6 +14,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 #[non_exhaustive]
 pub enum ErrorKind {
     /// Someone else had the lock for as long as the caller would wait. See [`Error::holders`].
+    /// From [`close`](crate::Client::close): the client's own work was still running.
     Busy,
     /// The lock is no longer held. Work done under it may or may not have applied.
     Lost,
@@ -23,7 +24,7 @@ pub enum ErrorKind {
     Refused,
     /// A name, URL, option or call that can never work as given.
     Invalid,
-    /// The client was closed, or the runtime that it was connected on has shut down.
+    /// The client is closing, or closed.
     Closed,
     /// Stored data cannot be read: it has a newer format, or is not of the expected type.
     Incompatible,
@@ -31,7 +32,7 @@ pub enum ErrorKind {
     RetryTransaction,
     /// A run-once key was used before with another fingerprint.
     FingerprintMismatch,
-    /// An earlier run of this key stopped midway, and the caller chose not to run it again.
+    /// An earlier run of this key stopped midway, so its work may or may not have applied.
     OutcomeUnknown,
     /// The work ran, but its result could not be kept. It will not run again.
     ResultNotKept,
@@ -124,4 +125,20 @@ impl fmt::Debug for Error {
     }
 }
 
-impl std::error::Error for Error {}
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        (self.kind() == ErrorKind::RetryTransaction).then_some(&Retryable)
+    }
+}
+
+/// The source of every `RetryTransaction`. A wrapper that is transparent forwards only that.
+#[derive(Debug)]
+pub(crate) struct Retryable;
+
+impl fmt::Display for Retryable {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("the transaction can be run again")
+    }
+}
+
+impl std::error::Error for Retryable {}

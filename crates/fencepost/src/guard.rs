@@ -103,12 +103,41 @@ impl Guard {
         E: From<Error>,
     {
         let outcome = until_lost(|| self.check(), self.lost(), work(self.held())).await?;
-        // The work is done. Reporting this failure instead would invite doing it again.
-        if let Err(error) = self.release().await {
-            tracing::warn!(%error, "the work finished, but its lock was not released cleanly");
-        }
+        warn_unless_released(self.release().await);
         outcome
     }
+
+    /// Runs `work` on a thread that owns this guard, so that no cancellation frees the lock under it.
+    pub(crate) async fn run_blocking<T, E>(
+        self,
+        work: impl FnOnce(Held) -> Result<T, E> + Send + 'static,
+    ) -> Result<T, E>
+    where
+        T: Send + 'static,
+        E: From<Error> + Send + 'static,
+    {
+        let thread = on_a_thread(move || self.check().map(|()| (work(self.held()), self)));
+        let (outcome, guard) = thread.await??;
+        warn_unless_released(guard.release().await);
+        outcome
+    }
+}
+
+/// For work that is done. Reporting this failure instead would invite doing it again.
+pub(crate) fn warn_unless_released(released: Result<()>) {
+    if let Err(error) = released {
+        tracing::warn!(%error, "the work finished, but its lock was not released cleanly");
+    }
+}
+
+/// Runs `work` in the blocking pool of the caller's runtime, and passes its panic on.
+pub(crate) async fn on_a_thread<T: Send + 'static>(
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Result<T> {
+    tokio::task::spawn_blocking(work).await.map_err(|error| match error.try_into_panic() {
+        Ok(panic) => std::panic::resume_unwind(panic),
+        Err(_) => Error::closed(),
+    })
 }
 
 /// Drives `work`, but never polls it once `check` fails. `lost` only wakes the task for that.
@@ -163,9 +192,16 @@ impl Held {
         self.slot.end(Ending::Fenced);
     }
 
-    /// The kind of store that issued the token.
-    pub(crate) fn issuer(&self) -> &'static str {
+    /// The kind of store that issued the token, as a fence row records it: `redis`, `zookeeper`,
+    /// `postgres`, `mysql`, `local` or `memory`.
+    pub fn issuer(&self) -> &'static str {
         self.slot.store_kind()
+    }
+
+    /// The name as a fence row records it, namespace included. With the [`issuer`](Self::issuer)
+    /// and the [`token`](Self::token), it lets another program fence.
+    pub fn fence_name(&self) -> &str {
+        self.slot.name().as_str()
     }
 
     pub(crate) fn is_exclusive(&self) -> bool {

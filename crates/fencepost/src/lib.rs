@@ -79,6 +79,7 @@
 
 mod acquire;
 pub mod blocking;
+mod break_lock;
 mod client;
 mod clock;
 mod diagnosis;
@@ -112,6 +113,7 @@ mod token;
 pub mod transaction;
 
 pub use acquire::{Acquire, TryAcquire};
+pub use break_lock::Break;
 pub use client::{Client, ClientBuilder};
 pub use diagnosis::{Diagnosis, Finding, Severity};
 pub use election::{Campaign, Election, Leader, Leadership};

@@ -14,7 +14,7 @@ use futures_util::stream::FuturesUnordered;
 use crate::acquire::option_setters;
 use crate::client::Client;
 use crate::error::{Error, Result};
-use crate::guard::{Guard, Held, until_lost};
+use crate::guard::{Guard, Held, on_a_thread, until_lost, warn_unless_released};
 use crate::lazy::Lazy;
 use crate::name::Name;
 use crate::owner::Owner;
@@ -103,9 +103,25 @@ impl LockAll {
     {
         let all = self.await?;
         let outcome = until_lost(|| all.check(), all.lost(), work(all.held())).await?;
-        if let Err(error) = all.release().await {
-            tracing::warn!(%error, "the work finished, but its locks were not released cleanly");
-        }
+        warn_unless_released(all.release().await);
+        outcome
+    }
+
+    /// Like [`Acquire::run_blocking`](crate::Acquire::run_blocking), under all the locks.
+    ///
+    /// # Cancel safety
+    ///
+    /// Once `work` has started, dropping the future stops nothing and frees nothing.
+    pub async fn run_blocking<F, T, E>(self, work: F) -> Result<T, E>
+    where
+        F: FnOnce(MultiHeld) -> Result<T, E> + Send + 'static,
+        T: Send + 'static,
+        E: From<Error> + Send + 'static,
+    {
+        let all = self.await?;
+        let thread = on_a_thread(move || all.check().map(|()| (work(all.held()), all)));
+        let (outcome, all) = thread.await??;
+        warn_unless_released(all.release().await);
         outcome
     }
 }

@@ -104,6 +104,11 @@ impl Namespace {
         self.qualify(&format!("{RUN_ONCE}{}", hex::encode(digest)))
     }
 
+    /// The digest in a name from [`run_once_name`](Self::run_once_name).
+    pub(crate) fn run_once_digest(&self, name: &Name) -> Option<[u8; 32]> {
+        hex::FromHex::from_hex(self.strip(name).strip_prefix(RUN_ONCE)?).ok()
+    }
+
     /// The stored prefixes that together cover the caller's names that start with `prefix`.
     pub(crate) fn prefixes(&self, prefix: &str) -> Vec<Name> {
         let mut prefixes = vec![self.qualify(prefix)];

@@ -1,4 +1,4 @@
-//! What an operator does: look at locks, break them, and check the store.
+//! What an operator does: look at locks, and check the store.
 
 use std::time::Duration;
 
@@ -8,9 +8,8 @@ use crate::client::Client;
 use crate::diagnosis::{Diagnosis, Finding, Severity};
 use crate::error::{Error, ErrorKind, Result};
 use crate::name::Name;
-use crate::status::{Participant, Status};
+use crate::status::Status;
 use crate::store::{Extent, Queue};
-use crate::token::Token;
 
 impl Client {
     /// Who holds a name and who waits for it, other libraries' clients included.
@@ -39,33 +38,6 @@ impl Client {
         statuses.sort_by(|a, b| a.name.cmp(&b.name));
         statuses.dedup_by(|a, b| a.name == b.name);
         Ok(statuses)
-    }
-
-    /// Takes a lock away from the holder that has this token, and returns that holder. If it no
-    /// longer holds, nothing changes and the result is `None`.
-    ///
-    /// The next in line is granted at once, with a greater token. The old holder is told by its
-    /// next renewal, so **until then both may act**, and only fencing keeps its writes out.
-    ///
-    /// # Cancel safety
-    ///
-    /// If the future is dropped, the holder may or may not have been removed.
-    pub async fn break_lock(
-        &self,
-        name: impl AsRef<str>,
-        token: Token,
-    ) -> Result<Option<Participant>> {
-        Ok(self.evict(name.as_ref(), Some(token)).await?.pop())
-    }
-
-    /// Like [`break_lock`](Self::break_lock), but removes whoever holds the lock now, other
-    /// libraries' clients included, and returns them.
-    ///
-    /// # Cancel safety
-    ///
-    /// If the future is dropped, some of the holders may have been removed.
-    pub async fn force_break(&self, name: impl AsRef<str>) -> Result<Vec<Participant>> {
-        self.evict(name.as_ref(), None).await
     }
 
     /// Takes and releases a real lock, and checks the store's settings against the promises.
@@ -98,21 +70,6 @@ impl Client {
             guard.release().await?;
         }
         Ok(best)
-    }
-
-    async fn evict(&self, name: &str, token: Option<Token>) -> Result<Vec<Participant>> {
-        let name = self.namespace().listed_name(name)?;
-        let mut evicted = Vec::new();
-        // Each is removed by its own handle, so a resent request cannot hit its successor.
-        for holder in self.driver().inspect(&name, Extent::Holders).await?.holders {
-            if (token.is_none() || token == holder.token)
-                && self.driver().evict(&name, &holder.handle).await?
-            {
-                tracing::warn!(%name, %holder, "lock broken");
-                evicted.push(holder);
-            }
-        }
-        Ok(evicted)
     }
 
     fn status_of(&self, name: &Name, Queue { holders, waiters }: Queue) -> Status {

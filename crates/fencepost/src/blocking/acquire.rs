@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::guard::{Guard, MultiGuard};
-use super::worker::Worker;
+use crate::driver::Runtime;
 use crate::error::{Error, Result};
 use crate::guard::Held;
 use crate::lock_all::MultiHeld;
@@ -15,7 +15,7 @@ use crate::owner::Owner;
 #[must_use = "nothing is locked until `wait` or `run` is called"]
 pub struct Acquire {
     pub(super) inner: crate::Acquire,
-    pub(super) worker: Worker,
+    pub(super) runtime: Runtime,
 }
 
 /// A blocking [`TryAcquire`](crate::TryAcquire), which waits for the store but not for the lock.
@@ -23,7 +23,7 @@ pub struct Acquire {
 #[must_use = "nothing is locked until `wait` or `run` is called"]
 pub struct TryAcquire {
     pub(super) inner: crate::TryAcquire,
-    pub(super) worker: Worker,
+    pub(super) runtime: Runtime,
 }
 
 /// A blocking [`LockAll`](crate::LockAll).
@@ -31,7 +31,7 @@ pub struct TryAcquire {
 #[must_use = "nothing is locked until `wait` or `run` is called"]
 pub struct LockAll {
     pub(super) inner: crate::LockAll,
-    pub(super) worker: Worker,
+    pub(super) runtime: Runtime,
 }
 
 macro_rules! forward_options {
@@ -63,7 +63,7 @@ impl Acquire {
 
     /// Blocks until the lock is held.
     pub fn wait(self) -> Result<Guard> {
-        Ok(Guard { inner: self.worker.wait(self.inner)?, worker: self.worker })
+        Ok(Guard { inner: self.runtime.wait(self.inner)?, runtime: self.runtime })
     }
 
     /// Takes the lock, runs `work` on this thread, and releases the lock afterwards.
@@ -82,7 +82,7 @@ impl TryAcquire {
 
     /// Blocks until the store answers, and gives `None` if the lock is busy.
     pub fn wait(self) -> Result<Option<Guard>> {
-        Ok(self.worker.wait(self.inner)?.map(|inner| Guard { inner, worker: self.worker }))
+        Ok(self.runtime.wait(self.inner)?.map(|inner| Guard { inner, runtime: self.runtime }))
     }
 
     /// Like [`Acquire::run`], but gives `None` without running `work` if the lock is busy.
@@ -104,7 +104,7 @@ impl LockAll {
 
     /// Blocks until all the locks are held.
     pub fn wait(self) -> Result<MultiGuard> {
-        Ok(MultiGuard { inner: self.worker.wait(self.inner)?, worker: self.worker })
+        Ok(MultiGuard { inner: self.runtime.wait(self.inner)?, runtime: self.runtime })
     }
 
     /// Like [`Acquire::run`], under all the locks.

@@ -1,10 +1,10 @@
-//! Guards whose release blocks. They keep their client's thread alive.
+//! Guards whose release blocks.
 
 use std::ops::Deref;
 
-use super::worker::Worker;
+use crate::driver::Runtime;
 use crate::error::{Error, Result};
-use crate::guard::Held;
+use crate::guard::{Held, warn_unless_released};
 use crate::lock_all::MultiHeld;
 
 /// A blocking [`Guard`](crate::Guard). It dereferences to [`Held`].
@@ -13,9 +13,8 @@ use crate::lock_all::MultiHeld;
 #[derive(Debug)]
 #[must_use = "the lock is released as soon as its guard is dropped"]
 pub struct Guard {
-    // Dropped first, so that its release is sent before the thread is told to end.
     pub(super) inner: crate::Guard,
-    pub(super) worker: Worker,
+    pub(super) runtime: Runtime,
 }
 
 /// A blocking [`MultiGuard`](crate::MultiGuard). It dereferences to [`MultiHeld`].
@@ -23,7 +22,7 @@ pub struct Guard {
 #[must_use = "the locks are released as soon as their guard is dropped"]
 pub struct MultiGuard {
     pub(super) inner: crate::MultiGuard,
-    pub(super) worker: Worker,
+    pub(super) runtime: Runtime,
 }
 
 impl Guard {
@@ -34,12 +33,12 @@ impl Guard {
 
     /// Releases the lock, and blocks until the store confirms it. See [`crate::Guard::release`].
     pub fn release(self) -> Result<()> {
-        self.worker.wait(self.inner.release())
+        self.runtime.wait(self.inner.release())
     }
 
     /// Turns a write guard into a read guard. See [`crate::Guard::downgrade`].
     pub fn downgrade(self) -> Result<Self> {
-        Ok(Self { inner: self.worker.wait(self.inner.downgrade())?, worker: self.worker })
+        Ok(Self { inner: self.runtime.wait(self.inner.downgrade())?, runtime: self.runtime })
     }
 
     pub(super) fn run<T, E: From<Error>>(
@@ -58,7 +57,7 @@ impl MultiGuard {
 
     /// Releases all the locks. See [`crate::MultiGuard::release`].
     pub fn release(self) -> Result<()> {
-        self.worker.wait(self.inner.release())
+        self.runtime.wait(self.inner.release())
     }
 
     pub(super) fn run<T, E: From<Error>>(
@@ -77,9 +76,7 @@ fn conclude<T, E: From<Error>>(
 ) -> Result<T, E> {
     let value = outcome?;
     held_throughout?;
-    if let Err(error) = released {
-        tracing::warn!(%error, "the work finished, but its release was not confirmed");
-    }
+    warn_unless_released(released);
     Ok(value)
 }
 

@@ -31,10 +31,9 @@ mod client;
 mod faces;
 mod guard;
 mod once;
-mod worker;
 
 pub use self::acquire::{Acquire, LockAll, TryAcquire};
 pub use self::client::{Client, ClientBuilder};
 pub use self::faces::{Mutex, RwLock, Semaphore};
 pub use self::guard::{Guard, MultiGuard};
-pub use self::once::Once;
+pub use self::once::{Interrupted, Once};

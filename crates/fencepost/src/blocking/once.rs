@@ -1,11 +1,12 @@
 //! Run-once, with the work on the caller's thread.
 
+use std::ops::Deref;
 use std::time::Duration;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::worker::Worker;
+use crate::driver::Runtime;
 use crate::error::{Error, Result};
 use crate::once::{Attempt, Begun, Decision, IfInterrupted, Outcome, Record, conclude};
 
@@ -14,7 +15,7 @@ use crate::once::{Attempt, Begun, Decision, IfInterrupted, Outcome, Record, conc
 #[must_use = "nothing happens until `run` is called"]
 pub struct Once {
     pub(super) inner: crate::once::Once,
-    pub(super) worker: Worker,
+    pub(super) runtime: Runtime,
 }
 
 impl Once {
@@ -38,7 +39,7 @@ impl Once {
         Self { inner: self.inner.label(label), ..self }
     }
 
-    /// Chooses between at least once, the default, and at most once.
+    /// Chooses between at most once, the default, and at least once.
     pub fn if_interrupted(self, choice: IfInterrupted) -> Self {
         Self { inner: self.inner.if_interrupted(choice), ..self }
     }
@@ -52,7 +53,7 @@ impl Once {
         T: Serialize + DeserializeOwned,
         E: From<Error>,
     {
-        carry_out(&self.worker, self.worker.wait(self.inner.decide())?, work)
+        carry_out(&self.runtime, self.runtime.wait(self.inner.decide())?, work)
     }
 
     /// Like [`run`](Self::run), but gives `None` instead of waiting for another caller's run.
@@ -64,39 +65,61 @@ impl Once {
         T: Serialize + DeserializeOwned,
         E: From<Error>,
     {
-        let decision = self.worker.wait(self.inner.try_decide())?;
-        decision.map(|decision| carry_out(&self.worker, decision, work)).transpose()
+        let decision = self.runtime.wait(self.inner.try_decide())?;
+        decision.map(|decision| carry_out(&self.runtime, decision, work)).transpose()
     }
 
     /// The key's record. See [`crate::once::Once::record`].
     pub fn record(&self) -> Result<Option<Record>> {
         let once = self.inner.clone();
-        self.worker.wait(async move { once.record().await })
+        self.runtime.wait(async move { once.record().await })
     }
 
     /// Removes the key's record. See [`crate::once::Once::forget`].
     pub fn forget(&self) -> Result<bool> {
         let once = self.inner.clone();
-        self.worker.wait(async move { once.forget().await })
+        self.runtime.wait(async move { once.forget().await })
     }
 }
 
 fn carry_out<T: Serialize + DeserializeOwned, E: From<Error>>(
-    worker: &Worker,
+    runtime: &Runtime,
     decision: Decision,
     work: impl FnOnce(Attempt) -> Result<T, E>,
 ) -> Result<Outcome<T>, E> {
     match decision.typed()? {
         Begun::Replayed(value) => Ok(Outcome::Replayed(value)),
-        Begun::Claimed(claim) => match work(claim.clone()) {
-            Ok(value) => {
-                let recorded = worker.wait(claim.record(&value));
-                Ok(conclude(value, recorded)?)
-            }
-            Err(error) => {
-                let _ = worker.wait(claim.withdraw());
-                Err(error)
-            }
-        },
+        Begun::Claimed(claim) => {
+            let outcome = work(claim.clone());
+            let settled = runtime.wait(claim.settle_by(&outcome));
+            conclude(outcome, settled)
+        }
+    }
+}
+
+/// A blocking [`Interrupted`](crate::once::Interrupted), to which it dereferences.
+#[derive(Clone, Debug)]
+pub struct Interrupted {
+    pub(super) inner: crate::once::Interrupted,
+    pub(super) runtime: Runtime,
+}
+
+impl Interrupted {
+    /// Records that the work applied. See [`crate::once::Interrupted::finish`].
+    pub fn finish(&self, result: &(impl Serialize + ?Sized)) -> Result<bool> {
+        self.runtime.wait(self.inner.record(result))
+    }
+
+    /// Lets the next caller run the work. See [`crate::once::Interrupted::forget`].
+    pub fn forget(&self) -> Result<bool> {
+        self.runtime.wait(self.inner.forget())
+    }
+}
+
+impl Deref for Interrupted {
+    type Target = crate::once::Interrupted;
+
+    fn deref(&self) -> &Self::Target {
+        &self.inner
     }
 }

@@ -62,7 +62,8 @@ impl Book {
     }
 
     pub(super) fn leave(&mut self, slot: &Slot, ack: Ack, now: Moment) {
-        if slot.was_removed() {
+        if let Some(ticket) = slot.removed_ticket() {
+            self.leave_revoked(&ticket, now);
             return drop(ack.send(Err(slot.error(Ending::Removed))));
         }
         // Expiry first, since a waiter that has lapsed moves to a new serial.
@@ -77,9 +78,13 @@ impl Book {
         self.update(slot.serial(), now, |entry| entry.downgrade(ack));
     }
 
-    pub(super) fn abandon_all(&mut self, now: Moment) {
+    pub(super) fn end_waiters(&mut self, now: Moment) {
         self.tick(now);
-        self.update_all(now, |entry| entry.abandon(Ending::Closed, now));
+        self.update_all(now, |entry| {
+            if !entry.holds() {
+                entry.abandon(Ending::Closed, now);
+            }
+        });
     }
 
     pub(super) fn event(&mut self, event: Event, now: Moment) {
@@ -219,6 +224,16 @@ impl Book {
         self.update(serial, now, |_| ());
     }
 
+    /// For a holder that has stopped, and whose ticket was gone. If that is because it was revoked,
+    /// its place need not be kept until the lease ends.
+    fn leave_revoked(&mut self, ticket: &Ticket, now: Moment) {
+        let ticket = Ticket { id: ticket.id.revoked(), ..ticket.clone() };
+        let (serial, shard) = (ticket.id.serial, self.shared.store.shard(&ticket.name));
+        let terms = self.shared.terms(ticket.lease);
+        self.entries.insert(serial, Box::new(Entry::leaving(ticket, shard, terms, now)));
+        self.update(serial, now, |_| ());
+    }
+
     fn update_all(&mut self, now: Moment, change: impl Fn(&mut Entry)) {
         for serial in self.entries.keys().copied().collect::<Vec<_>>() {
             self.update(serial, now, &change);
@@ -267,9 +282,13 @@ impl Book {
         }
 
         for sequel in sequels {
-            if let Sequel::Rejoin(caller) = sequel {
-                let ticket = Ticket { id: self.next_id(), ..Ticket::clone(&ticket) };
-                self.insert(ticket, caller, now);
+            match sequel {
+                Sequel::None => {}
+                Sequel::Rejoin(caller) => {
+                    let ticket = Ticket { id: self.next_id(), ..Ticket::clone(&ticket) };
+                    self.insert(ticket, caller, now);
+                }
+                Sequel::LeaveRevoked => self.leave_revoked(&ticket, now),
             }
         }
     }

@@ -38,6 +38,8 @@ pub(super) struct Entry {
     renew_at: Moment,
     /// Attempts at the current request that failed, and so may have applied.
     failures: u8,
+    /// Its holder has let go, so no work runs under it any more.
+    released: bool,
     /// Who waits to hear that the leave or downgrade is done.
     ack: Option<Ack>,
 }
@@ -87,26 +89,38 @@ enum Phase {
 pub(super) enum Sequel {
     None,
     Rejoin(Caller),
+    LeaveRevoked,
 }
 
 impl Entry {
     pub(super) fn new(ticket: Ticket, shard: u32, caller: Caller, terms: Terms) -> Self {
-        caller.link.0.set_serial(ticket.id.serial);
+        caller.link.slot.set_serial(ticket.id.serial);
+        let phase = Phase::Joining { poll_at: Moment::NEVER };
+        Self { caller: Some(caller), phase, ..Self::leaving(ticket, shard, terms, Moment::ZERO) }
+    }
+
+    /// A ticket that serves nobody, and may not be in the store.
+    pub(super) fn leaving(ticket: Ticket, shard: u32, terms: Terms, now: Moment) -> Self {
         Self {
             ticket: Arc::new(ticket),
             shard,
             work: Stage::Idle,
             renewal: Stage::Idle,
             timer: Moment::NEVER,
-            caller: Some(caller),
-            phase: Phase::Joining { poll_at: Moment::NEVER },
+            caller: None,
+            phase: Phase::Leaving { give_up_at: now + terms.length(), stored: false },
             terms,
             first_sent: Moment::NEVER,
             valid_until: Moment::NEVER,
             renew_at: Moment::NEVER,
             failures: 0,
+            released: false,
             ack: None,
         }
+    }
+
+    pub(super) fn holds(&self) -> bool {
+        matches!(self.phase, Phase::Held { .. })
     }
 
     pub(super) fn is_done(&self) -> bool {
@@ -200,9 +214,13 @@ impl Entry {
     ) -> Sequel {
         let resent = std::mem::take(&mut self.failures) > 0;
         match (self.phase, op, standing) {
-            // An earlier attempt may be what removed it.
-            (Phase::Leaving { .. }, Op::Leave, Standing::Gone) if !resent => {
-                self.finish(Err(Error::lost(&self.ticket.name, Ending::Removed.cause())));
+            (Phase::Leaving { .. }, Op::Leave, Standing::Gone) => {
+                let lost = Error::lost(&self.ticket.name, Ending::Removed.cause());
+                // An earlier attempt may be what removed it.
+                self.finish(if resent { Ok(()) } else { Err(lost) });
+                if self.released {
+                    return Sequel::LeaveRevoked;
+                }
             }
             (Phase::Leaving { .. }, Op::Leave, _) => self.finish(Ok(())),
             (Phase::Leaving { .. } | Phase::Done, ..) => {}
@@ -278,7 +296,7 @@ impl Entry {
             Ok(true) => {
                 self.valid_until = self.valid_until.max(self.terms.valid_until(sent, lease));
                 self.renew_at = self.renew_at.min(self.terms.renew_at(sent));
-                if !caller.link.0.extend(self.valid_until) {
+                if !caller.link.slot.extend(self.valid_until) {
                     // The slot ended first, and keeps its own reason. A leave may be on its way.
                     self.abandon(Ending::Lapsed, now);
                 } else if let Phase::Granted { token } = self.phase {
@@ -298,7 +316,7 @@ impl Entry {
         let Some(caller) = &self.caller else { return };
         self.phase = if self.terms.is_fresh(now, self.valid_until) {
             let ends_at = caller.expire_after.map_or(Moment::NEVER, |cap| now + cap);
-            caller.link.0.grant(token, self.valid_until, ends_at);
+            caller.link.slot.grant(token, self.valid_until, ends_at);
             Phase::Held { token, ends_at, downgrade: false }
         } else {
             Phase::Granted { token }
@@ -315,10 +333,14 @@ impl Entry {
     }
 
     pub(super) fn removed(&mut self, now: Moment) -> Sequel {
+        if let Some(caller) = self.caller.as_ref().filter(|_| self.holds()) {
+            caller.link.slot.set_removed(self.ticket.clone());
+        }
         self.lose(Ending::Removed, now)
     }
 
     pub(super) fn leave(&mut self, ack: Ack, now: Moment) {
+        self.released = self.holds();
         self.abandon(Ending::Released, now);
         self.ack = Some(ack);
         if self.is_done() {
@@ -337,22 +359,22 @@ impl Entry {
     /// Ends the caller's slot, and starts to leave.
     pub(super) fn abandon(&mut self, ending: Ending, now: Moment) {
         if let Some(caller) = self.detach(now) {
-            caller.link.0.end(ending);
+            caller.link.slot.end(ending);
         }
     }
 
     /// A holder is told. A waiter has lost only its place.
     fn lose(&mut self, ending: Ending, now: Moment) -> Sequel {
-        let held = matches!(self.phase, Phase::Held { .. });
+        let held = self.holds();
         let Some(caller) = self.detach(now) else { return Sequel::None };
         if held {
-            caller.link.0.end(ending);
+            caller.link.slot.end(ending);
         } else if caller.wait {
             tracing::debug!(name = %self.ticket.name, "lost its place, and queues afresh");
             return Sequel::Rejoin(caller);
         } else {
             let error = Error::unreachable("the ticket was gone before its grant was confirmed");
-            caller.link.0.end(Ending::Failed(error));
+            caller.link.slot.end(Ending::Failed(error));
         }
         Sequel::None
     }
@@ -379,7 +401,7 @@ impl Entry {
 
     fn tell_queued(&self, queued: Result<()>) {
         if let Some(caller) = &self.caller {
-            caller.link.0.set_queued(queued);
+            caller.link.slot.set_queued(queued);
         }
     }
 

@@ -14,7 +14,7 @@ use super::{ATTEMPTS, Driver, PATIENCE, within};
 use crate::diagnosis::Finding;
 use crate::error::{Error, Result};
 use crate::name::Name;
-use crate::store::{Extent, Queue, Store};
+use crate::store::{Extent, Queue, Record, Store};
 
 /// For calls whose cost grows with the size of the store.
 const LONG_PATIENCE: Duration = Duration::from_secs(60);
@@ -34,12 +34,28 @@ impl Driver {
         .await
     }
 
-    pub(crate) async fn evict(&self, name: &Name, handle: &[u8]) -> Result<bool> {
+    pub(crate) async fn find_records(
+        &self,
+        prefix: Name,
+        marker: &'static str,
+    ) -> Result<Vec<(Name, Record)>> {
+        self.errand(LONG_PATIENCE, prefix, move |store, prefix| async move {
+            store.find_records(prefix.as_str(), marker).await
+        })
+        .await
+    }
+
+    /// Takes the lock from a holder. Its place is kept for it to stop in, unless `now`.
+    pub(crate) async fn break_holder(&self, name: &Name, handle: &[u8], now: bool) -> Result<bool> {
         let sent = AtomicBool::new(false);
         self.errand(PATIENCE, (name.clone(), handle.to_vec()), move |store, (name, handle)| {
             // An earlier attempt, whose reply was lost, may be what removed it.
             let resent = sent.swap(true, Ordering::Relaxed);
-            async move { Ok(store.evict(&name, &handle).await? || resent) }
+            async move {
+                let broken =
+                    if now { store.evict(&name, &handle) } else { store.revoke(&name, &handle) };
+                Ok(broken.await? || resent)
+            }
         })
         .await
     }
@@ -65,7 +81,7 @@ impl Driver {
         let permit = within(limit, turn).await?;
         let store = self.shared.store.clone();
         let (sender, reply) = oneshot::channel();
-        self.runtime.spawn(async move {
+        self.runtime.handle().spawn(async move {
             let outcome = retry_briefly(|| within(limit, call(store.clone(), arguments.clone())));
             let _ = sender.send(outcome.await);
             drop(permit);

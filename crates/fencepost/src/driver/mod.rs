@@ -8,6 +8,7 @@ mod entry;
 mod errand;
 mod lane;
 mod records;
+mod runtime;
 mod slot;
 mod task;
 #[cfg(test)]
@@ -17,10 +18,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use tokio::runtime::Handle;
 use tokio::sync::{Semaphore, mpsc, oneshot, watch};
 use tokio::time::timeout;
 
+pub(crate) use self::runtime::Runtime;
 pub(crate) use self::slot::{Ending, Slot};
 use crate::clock::Clock;
 use crate::error::{Error, ErrorKind, Result};
@@ -31,8 +32,9 @@ use crate::ticket::Kind;
 
 /// How long a call that does not wait for a lock waits for the store.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(5);
-/// How long `close` waits for chores. The rest of its patience is left for the releases.
-const CHORE_PATIENCE: Duration = Duration::from_secs(4);
+/// How long `close` waits for running work. With the releases, it fits the 30 seconds that
+/// orchestrators allow between TERM and KILL.
+const WORK_PATIENCE: Duration = Duration::from_secs(10);
 /// How often a call that does not wait is sent before its failure is reported. The first failure
 /// is often just an idle connection that the server has closed.
 const ATTEMPTS: u8 = 3;
@@ -44,10 +46,18 @@ pub(crate) struct Driver {
     commands: mpsc::UnboundedSender<Command>,
     records: records::Inboxes,
     errands: Arc<Semaphore>,
-    /// Has one receiver for each chore that is under way.
-    chores: watch::Sender<()>,
+    /// Has one receiver for each [`Work`].
+    work: watch::Sender<()>,
+    /// Has one more owner for each write of a record that is under way.
+    writes: Arc<()>,
     shared: Arc<Shared>,
-    runtime: Handle,
+    runtime: Runtime,
+}
+
+/// While this lives, `close` waits. Each ticket in use has one, as do claims and their writes.
+#[derive(Debug)]
+pub(crate) struct Work {
+    _receiver: watch::Receiver<()>,
 }
 
 /// What the handle, the task and the slots all read.
@@ -57,6 +67,8 @@ struct Shared {
     lease: Duration,
     /// Counts the store's answers, to tell a slow store from a silent one.
     answers: AtomicU64,
+    /// Counts the requests about records that failed, and so may yet arrive.
+    failed_records: AtomicU64,
 }
 
 /// What a caller asks for.
@@ -82,31 +94,41 @@ enum Command {
     Join(Order, slot::Link),
     Leave(Arc<Slot>, Ack),
     Downgrade(Arc<Slot>, Ack),
+    /// Ends the waiters, and refuses later joins. Holders go on.
+    Drain,
     Close(Ack),
 }
 
 impl Driver {
-    /// Starts the driver on the current runtime.
     pub(crate) fn start(
+        runtime: Runtime,
         store: Arc<dyn Store>,
         events: mpsc::UnboundedReceiver<Event>,
         client: u64,
         lease: Duration,
     ) -> Self {
-        let runtime = Handle::current();
+        let (answers, failed_records, records, work, writes) = Default::default();
         let shared =
-            Arc::new(Shared { clock: store.clock(), store, lease, answers: AtomicU64::new(0) });
+            Arc::new(Shared { clock: store.clock(), store, lease, answers, failed_records });
         let (commands, command_inbox) = mpsc::unbounded_channel();
-        let records = records::Inboxes::default();
         let errands = Arc::new(Semaphore::new(ERRANDS));
-        runtime.spawn(task::run(shared.clone(), client, command_inbox, events));
-        Self { commands, records, errands, chores: watch::Sender::new(()), shared, runtime }
+        let (task, thread) =
+            (task::run(shared.clone(), client, command_inbox, events), runtime.clone());
+        runtime.handle().spawn(async move {
+            task.await;
+            // Not before, since the last releases are sent after every handle is gone.
+            drop(thread);
+        });
+        Self { commands, records, errands, work, writes, shared, runtime }
     }
 
     /// Starts a ticket. The caller must [`leave`](Self::leave) it, whatever happens.
     pub(crate) fn join(&self, order: Order) -> Arc<Slot> {
         let slot = Arc::new(Slot::new(order.name.clone(), self.shared.clone()));
-        self.send(Command::Join(order, slot::Link(slot.clone())));
+        self.send(Command::Join(
+            order,
+            slot::Link { slot: slot.clone(), _work: self.begin_work() },
+        ));
         slot
     }
 
@@ -123,26 +145,27 @@ impl Driver {
         Receipt { downgrading: Some(slot.clone()), ..receipt }
     }
 
-    /// Lets the chores finish, ends every ticket, and stops the driver once they have left.
+    /// Takes no new tickets, and stops the driver once all work has ended and its tickets have left.
     pub(crate) async fn close(&self) -> Result<()> {
+        self.send(Command::Drain);
         let (ack, answer) = oneshot::channel();
-        let (errands, commands) = (self.errands.clone(), self.commands.clone());
-        let begin = move |ack| {
+        let (work, errands, commands) =
+            (self.work.clone(), self.errands.clone(), self.commands.clone());
+        self.runtime.handle().spawn(async move {
+            work.closed().await;
             errands.close();
             let _ = commands.send(Command::Close(ack));
-        };
-        if self.chores.is_closed() {
-            begin(ack);
-        } else {
-            let chores = self.chores.clone();
-            self.runtime.spawn(async move {
-                if timeout(CHORE_PATIENCE, chores.closed()).await.is_ok() {
-                    return begin(ack);
-                }
-                let (own_ack, closed) = oneshot::channel();
-                begin(own_ack);
-                let _ = closed.await;
-                let _ = ack.send(Err(Error::unreachable("a run-once record was not written")));
+        });
+        if timeout(WORK_PATIENCE, self.work.closed()).await.is_err() {
+            return Err(match Arc::strong_count(&self.writes) {
+                1 => Error::new(
+                    ErrorKind::Busy,
+                    format!(
+                        "work was still running {WORK_PATIENCE:?} after close, and keeps its locks \
+                         until it ends: stop it, and drop every guard, before closing"
+                    ),
+                ),
+                _ => Error::unreachable("a run-once record was not written"),
             });
         }
         match (Receipt { answer, downgrading: None }).wait().await {
@@ -151,11 +174,15 @@ impl Driver {
         }
     }
 
-    /// Runs a chore, which must outlive its caller, on the client's runtime, from any thread.
-    pub(crate) fn spawn(&self, chore: impl Future<Output = ()> + Send + 'static) {
-        let unfinished = self.chores.subscribe();
-        self.runtime.spawn(async move {
-            chore.await;
+    pub(crate) fn begin_work(&self) -> Work {
+        Work { _receiver: self.work.subscribe() }
+    }
+
+    /// Runs a write of a record, which must outlive its caller, on the client's runtime.
+    pub(crate) fn spawn(&self, write: impl Future<Output = ()> + Send + 'static) {
+        let unfinished = (self.writes.clone(), self.begin_work());
+        self.runtime.handle().spawn(async move {
+            write.await;
             drop(unfinished);
         });
     }

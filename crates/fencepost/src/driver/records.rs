@@ -1,6 +1,7 @@
 //! Gathers the reads and swaps of run-once records into batches.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
 use futures_util::StreamExt;
@@ -37,9 +38,16 @@ impl Driver {
             }
             let (reply, outcome) = oneshot::channel();
             self.submit(Job { request: request.clone(), reply });
-            outcome.await.unwrap_or_else(|_| Err(Error::closed()))
+            let outcome = outcome.await.unwrap_or_else(|_| Err(Error::closed()));
+            self.shared.failed_records.fetch_add(outcome.is_err().into(), Relaxed);
+            outcome
         })
         .await
+    }
+
+    /// A number that rises whenever an attempt of [`record`](Self::record) fails.
+    pub(crate) fn failed_records(&self) -> u64 {
+        self.shared.failed_records.load(Relaxed)
     }
 
     fn submit(&self, job: Job) {
@@ -47,7 +55,7 @@ impl Driver {
         let mut inboxes = lock(&self.records.0);
         let inbox = inboxes.entry(shard).or_insert_with(|| {
             let (inbox, jobs) = unbounded_channel();
-            self.runtime.spawn(run(self.shared.clone(), jobs));
+            self.runtime.handle().spawn(run(self.shared.clone(), jobs));
             inbox
         });
         // A job that is never read is dropped, which tells its sender.

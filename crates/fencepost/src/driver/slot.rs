@@ -10,12 +10,13 @@ use std::time::Duration;
 
 use tokio::sync::Notify;
 
-use super::Shared;
+use super::{Shared, Work};
 use crate::clock::Moment;
 use crate::error::{Error, Result};
 use crate::name::Name;
 use crate::sync::lock;
 use crate::telemetry;
+use crate::ticket::Ticket;
 use crate::token::Token;
 
 pub(crate) struct Slot {
@@ -33,8 +34,8 @@ struct State {
     queued: Option<Result<()>>,
     grant: Option<Grant>,
     ending: Option<Ending>,
-    /// The store has said that the ticket is gone, perhaps just after its holder let go.
-    removed: bool,
+    /// The ticket, if the store has said that it is gone, perhaps just after its holder let go.
+    removed: Option<Arc<Ticket>>,
 }
 
 struct Grant {
@@ -80,11 +81,14 @@ impl Ending {
 }
 
 /// The driver's hold on a slot. However the driver stops, dropping this tells the caller.
-pub(super) struct Link(pub Arc<Slot>);
+pub(super) struct Link {
+    pub slot: Arc<Slot>,
+    pub _work: Work,
+}
 
 impl Drop for Link {
     fn drop(&mut self) {
-        self.0.end(Ending::Closed);
+        self.slot.end(Ending::Closed);
     }
 }
 
@@ -151,8 +155,12 @@ impl Slot {
         }
     }
 
-    pub(super) fn was_removed(&self) -> bool {
-        lock(&self.state).removed
+    pub(super) fn removed_ticket(&self) -> Option<Arc<Ticket>> {
+        lock(&self.state).removed.clone()
+    }
+
+    pub(super) fn set_removed(&self, ticket: Arc<Ticket>) {
+        lock(&self.state).removed = Some(ticket);
     }
 
     pub(super) fn serial(&self) -> u64 {
@@ -196,7 +204,6 @@ impl Slot {
 
     pub(crate) fn end(&self, ending: Ending) {
         let (mut state, now) = self.current();
-        state.removed |= matches!(ending, Ending::Removed);
         if state.ending.is_some() {
             return;
         }

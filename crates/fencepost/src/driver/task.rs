@@ -109,6 +109,7 @@ async fn gather(commands: &UnboundedReceiver<Command>, answered: usize) {
 
 #[derive(Default)]
 struct Closing {
+    draining: bool,
     /// Callers of `close`.
     acks: Vec<Ack>,
     /// Every handle is gone.
@@ -130,14 +131,15 @@ impl Closing {
 fn obey(command: Command, book: &mut Book, closing: &mut Closing, now: Moment) {
     match command {
         // Dropping the link tells the caller that the client is closed.
-        Command::Join(..) if closing.has_begun() => {}
+        Command::Join(..) if closing.draining => {}
         Command::Join(order, link) => book.join(order, link, now),
         Command::Leave(slot, ack) => book.leave(&slot, ack, now),
         Command::Downgrade(slot, ack) => book.downgrade(&slot, ack, now),
-        Command::Close(ack) => {
-            closing.acks.push(ack);
-            book.abandon_all(now);
+        Command::Drain => {
+            closing.draining = true;
+            book.end_waiters(now);
         }
+        Command::Close(ack) => closing.acks.push(ack),
     }
 }
 

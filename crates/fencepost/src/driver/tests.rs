@@ -10,7 +10,7 @@ use futures_util::future::join_all;
 use futures_util::poll;
 use tokio::time::{Instant, sleep};
 
-use super::{CHORE_PATIENCE, PATIENCE};
+use super::{PATIENCE, WORK_PATIENCE};
 use crate::clock::Clock;
 use crate::diagnosis::Finding;
 use crate::error::{Error, ErrorKind, Result};
@@ -33,10 +33,14 @@ struct Distant {
 
 async fn distant(memory: &MemoryStore, round_trip: Duration) -> Client {
     let builder = Client::builder(memory.url());
-    let connecting = builder.connect_through(Identity::new().unwrap(), async |url, context| {
-        let store = store::connect(url, context).await?;
-        Ok(Arc::new(Distant { store, round_trip, has_evicted: false.into() }) as Arc<dyn Store>)
-    });
+    let connecting = builder.connect_through(
+        crate::driver::Runtime::shared(tokio::runtime::Handle::current()),
+        Identity::new().unwrap(),
+        move |url, context| async move {
+            let store = store::connect(url, context).await?;
+            Ok(Arc::new(Distant { store, round_trip, has_evicted: false.into() }) as Arc<dyn Store>)
+        },
+    );
     connecting.await.unwrap()
 }
 
@@ -74,6 +78,14 @@ impl Store for Distant {
 
     async fn list(&self, prefix: &str) -> Result<Vec<(Name, Queue)>> {
         self.store.list(prefix).await
+    }
+
+    async fn find_records(&self, prefix: &str, marker: &str) -> Result<Vec<(Name, store::Record)>> {
+        self.store.find_records(prefix, marker).await
+    }
+
+    async fn revoke(&self, name: &Name, handle: &[u8]) -> Result<bool> {
+        self.store.revoke(name, handle).await
     }
 
     async fn evict(&self, name: &Name, handle: &[u8]) -> Result<bool> {
@@ -142,7 +154,7 @@ async fn refused_joins_do_not_delay_other_names() {
 async fn a_break_whose_reply_is_lost_is_still_reported() {
     let client = distant(&MemoryStore::new(), ROUND_TRIP).await;
     let guard = client.mutex("a").lock().await.unwrap();
-    let broken = client.break_lock("a", guard.token()).await.unwrap();
+    let broken = client.break_lock("a", guard.token()).now().await.unwrap();
     assert_eq!(broken.and_then(|holder| holder.token), Some(guard.token()));
 }
 
@@ -163,7 +175,7 @@ async fn close_reports_a_result_that_it_could_not_write() {
     memory.set_reachable(false);
     drop(claim.finish(&1));
     let (closed, ()) = tokio::join!(client.close(), async {
-        sleep(CHORE_PATIENCE + Duration::from_millis(1)).await;
+        sleep(WORK_PATIENCE + Duration::from_millis(1)).await;
         memory.set_reachable(true);
     });
     assert!(closed.unwrap_err().to_string().contains("run-once record"));

@@ -6,11 +6,13 @@
 use std::time::Duration;
 
 use tokio::sync::oneshot;
+use tokio::task::JoinSet;
 
 use super::entry::Entry;
-use super::key::Fingerprint;
+use super::key::{DEFAULT_KEEP, Fingerprint, Key};
 use super::ledger::{Ledger, Seen, new_record};
 use super::stake::Stake;
+use crate::client::Client;
 use crate::driver::{PATIENCE, within};
 use crate::error::{Error, ErrorKind, Result};
 use crate::guard::Guard;
@@ -53,13 +55,28 @@ impl Drop for Unused {
     }
 }
 
-/// Waits for it, so that the caller's next turn does not take its own mark for an interruption.
-async fn take_back(stake: Box<Stake>) -> Result<()> {
-    let outcome = within(PATIENCE, stake.withdraw()).await;
-    outcome.inspect_err(|_| drop(Unused(Some(stake))))
+impl Unused {
+    /// Waits for it, so that the caller's next turn does not take its own mark for an interruption.
+    async fn take_back(mut self) -> Result<()> {
+        if let Some(stake) = &self.0 {
+            within(PATIENCE, stake.withdraw()).await?;
+        }
+        self.0 = None;
+        Ok(())
+    }
 }
 
 impl Admission {
+    pub(super) fn new(client: &Client, key: Key) -> Self {
+        Self {
+            options: Options { label: Some(key.label()), ..Options::default() },
+            ledger: Ledger::new(client, key),
+            fingerprint: None,
+            keep: DEFAULT_KEEP,
+            refuse_interrupted: true,
+        }
+    }
+
     pub(super) async fn decide(&self, wait: Wait) -> Result<Verdict> {
         loop {
             let seen = match wait.bound(self.look()).await? {
@@ -84,12 +101,16 @@ impl Admission {
             match wait.bound(async { turn.await.map_err(|_| Error::closed())? }).await? {
                 Turn::Finished(entry) => return Ok(Verdict::Replay(entry)),
                 Turn::Marked(mut unused) => {
-                    return unused.0.take().map(Verdict::Run).ok_or_else(Error::closed);
-                }
-                Turn::Missed if matches!(wait, Wait::Never { .. }) => {
-                    return self.replay_or(Error::busy(&self.ledger.key, Vec::new()), wait).await;
+                    // The caller may have been held up since the mark was written.
+                    if let Some(stake) = unused.0.take_if(|stake| stake.guard.check().is_ok()) {
+                        return Ok(Verdict::Run(stake));
+                    }
+                    wait.bound(unused.take_back()).await?;
                 }
                 Turn::Missed => {}
+            }
+            if let Wait::Never { .. } = wait {
+                return self.replay_or(Error::busy(&self.ledger.key, Vec::new()), wait).await;
             }
         }
     }
@@ -107,8 +128,13 @@ impl Admission {
     async fn look(&self) -> Result<Option<Seen>> {
         match self.matching(self.ledger.glance().await?) {
             Ok(seen) => Ok(seen),
-            Err(_) => self.matching(self.ledger.read().await?),
+            Err(_) => self.standing(self.ledger.read().await?).await,
         }
+    }
+
+    /// What a fresh read counts for.
+    async fn standing(&self, seen: Option<Seen>) -> Result<Option<Seen>> {
+        self.matching(self.ledger.unless_withdrawn(seen).await?)
     }
 
     fn matching(&self, seen: Option<Seen>) -> Result<Option<Seen>> {
@@ -126,13 +152,13 @@ impl Admission {
         }
     }
 
-    /// `before` was read before the lock was asked for. Usually it still stands, and one swap
+    /// `before` was read before the lock was asked for. Usually there was no record, and one swap
     /// both confirms that and leaves the mark.
     async fn take_turn(self, mut guard: Guard, before: Option<Seen>) -> Result<Turn> {
         let predecessor = before.as_ref().map(|seen| seen.version);
         let mut seen = before;
-        if self.refuse_interrupted && seen.is_some() {
-            seen = self.matching(self.ledger.read().await?)?;
+        if seen.is_some() {
+            seen = self.standing(self.ledger.read().await?).await?;
         }
         loop {
             if let Some(Seen { version, entry }) = &seen {
@@ -150,12 +176,12 @@ impl Admission {
             }
             let (stake, reply) = self.mark(guard, seen).await?;
             match reply {
-                Ok(RecordReply::Swapped) if stake.guard.check().is_ok() => {
-                    return Ok(Turn::Marked(Unused(Some(stake))));
-                }
-                Ok(RecordReply::Swapped) => return take_back(stake).await.map(|()| Turn::Missed),
+                Ok(RecordReply::Swapped) => return Ok(Turn::Marked(Unused(Some(stake)))),
                 Ok(RecordReply::Found(record)) => {
-                    seen = self.matching(self.ledger.decode(record)?)?;
+                    if stake.may_arrive_late {
+                        within(PATIENCE, stake.withdraw()).await?;
+                    }
+                    seen = self.standing(self.ledger.decode(record)?).await?;
                     guard = stake.guard;
                 }
                 Err(error) => {
@@ -174,23 +200,27 @@ impl Admission {
     ) -> Result<(Box<Stake>, Result<RecordReply>)> {
         let inherited = over.as_ref().and_then(|seen| seen.entry.fingerprint());
         let fingerprint = self.fingerprint.as_ref().or(inherited).cloned();
-        let mark = new_record(&Entry::started(fingerprint.clone(), guard.token()))?;
-        let stake = Box::new(Stake {
+        let mark =
+            new_record(&Entry::started(&self.ledger.key, fingerprint.clone(), guard.token()))?;
+        let mut stake = Box::new(Stake {
             ledger: self.ledger.clone(),
             guard,
             mark,
             after_interruption: over.is_some(),
             fingerprint,
             keep: self.keep,
+            may_arrive_late: false,
+            renewal: JoinSet::new(),
+            _work: self.ledger.client.driver().begin_work(),
         });
-        let reply = stake.place(over.map(|seen| seen.version)).await;
+        let reply = stake.start(over.map(|seen| seen.version)).await;
         Ok((stake, reply))
     }
 
     fn outcome_unknown(&self) -> Error {
         let message = format!(
             "an earlier run for {} stopped midway, so its work may or may not have applied: \
-             find out, and then run it again or forget the key",
+             find out, and then record its result or forget the key",
             self.ledger.key
         );
         Error::new(ErrorKind::OutcomeUnknown, message)

@@ -8,12 +8,11 @@ use serde::de::DeserializeOwned;
 use super::Outcome;
 use super::admission::{Admission, Verdict};
 use super::claim::{Attempt, Begun, Claim, conclude};
-use super::key::{DEFAULT_KEEP, Fingerprint, Key, check_keep};
-use super::ledger::Ledger;
+use super::key::{Fingerprint, Key, check_keep};
 use crate::client::Client;
 use crate::error::{Error, ErrorKind, Result};
-use crate::guard::until_lost;
-use crate::plan::{Options, Wait, unless_busy};
+use crate::guard::{on_a_thread, until_lost};
+use crate::plan::{Wait, unless_busy};
 
 /// One key's work, from [`Client::once`]. Set its options, then call [`run`](Self::run).
 #[derive(Clone, Debug)]
@@ -29,11 +28,12 @@ pub struct Once {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum IfInterrupted {
-    /// Run the work again, so that it happens at least once.
+    /// Run the work again, so that it happens at least once, and perhaps twice.
     /// [`Attempt::after_interruption`] tells the work so.
-    #[default]
     Retry,
     /// Fail with [`OutcomeUnknown`](ErrorKind::OutcomeUnknown), so that it happens at most once.
+    /// [`Client::interrupted_runs`] finds such keys, and settles them.
+    #[default]
     Refuse,
 }
 
@@ -46,13 +46,7 @@ impl Client {
     ///
     /// A scope has 1 to 1024 bytes and a key 1 to 4096. Both are compared byte for byte.
     pub fn once(&self, scope: impl AsRef<str>, key: impl AsRef<str>) -> Once {
-        let admission = Key::new(scope.as_ref(), key.as_ref()).map(|key| Admission {
-            options: Options { label: Some(key.label()), ..Options::default() },
-            ledger: Ledger::new(self, key),
-            fingerprint: None,
-            keep: DEFAULT_KEEP,
-            refuse_interrupted: false,
-        });
+        let admission = Key::new(scope.as_ref(), key.as_ref()).map(|key| Admission::new(self, key));
         Once { admission, timeout: None }
     }
 }
@@ -67,7 +61,7 @@ impl Once {
         self.set(|admission| Fingerprint::of(request).map(|new| admission.fingerprint = Some(new)))
     }
 
-    /// How long the result is kept after the work ends, by the store's clock: 24 hours by
+    /// How long the result is kept after the work ends, by the store's clock: a week by
     /// default, and from 1 ms to 10 years. After that the key runs again.
     pub fn keep(self, keep: Duration) -> Self {
         self.set(|admission| check_keep(keep).map(|()| admission.keep = keep))
@@ -89,7 +83,7 @@ impl Once {
         })
     }
 
-    /// Chooses between at least once, the default, and at most once.
+    /// Chooses between at most once, the default, and at least once.
     pub fn if_interrupted(self, choice: IfInterrupted) -> Self {
         self.set(|admission| {
             admission.refuse_interrupted = choice == IfInterrupted::Refuse;
@@ -108,6 +102,8 @@ impl Once {
     /// - [`Lost`](ErrorKind::Lost): the lock was lost, and `work` was dropped where it waited.
     /// - [`ResultNotKept`](ErrorKind::ResultNotKept): the work has run, but its result is over
     ///   999,000 bytes of JSON or cannot be serialised.
+    /// - [`OutcomeUnknown`](ErrorKind::OutcomeUnknown): an earlier run was
+    ///   [interrupted](IfInterrupted), and `work` was not started.
     /// - [`Incompatible`](ErrorKind::Incompatible): the kept result is not a `T`.
     /// - After any other error of this crate, `work` was not started.
     ///
@@ -140,6 +136,34 @@ impl Once {
     {
         let Some(decision) = self.try_decide().await? else { return Ok(None) };
         decision.run(work).await.map(Some)
+    }
+
+    /// Like [`run`](Self::run), for work that blocks or computes. It runs on a thread of Tokio's
+    /// blocking pool, which keeps the lock until it ends, and goes on if the lock is lost.
+    ///
+    /// # Cancel safety
+    ///
+    /// Once `work` has started, dropping the future stops nothing, and the result is recorded.
+    pub async fn run_blocking<F, T, E>(self, work: F) -> Result<Outcome<T>, E>
+    where
+        F: FnOnce(Attempt) -> Result<T, E> + Send + 'static,
+        T: Serialize + DeserializeOwned + Send + 'static,
+        E: From<Error> + Send + 'static,
+    {
+        let claim = match self.begin().await? {
+            Begun::Replayed(value) => return Ok(Outcome::Replayed(value)),
+            Begun::Claimed(claim) => claim,
+        };
+        let thread = on_a_thread(move || {
+            if let Err(lost) = claim.check() {
+                return (Err(lost.into()), claim.take_back());
+            }
+            let outcome = work(claim.clone());
+            let settling = claim.settle_by(&outcome);
+            (outcome, settling)
+        });
+        let (outcome, settling) = thread.await?;
+        conclude(outcome, settling.await)
     }
 
     /// The first half of [`run`](Self::run), for work that must not be dropped when the lock is
@@ -227,16 +251,7 @@ impl Decision {
             Begun::Claimed(claim) => claim,
         };
         let outcome = until_lost(|| claim.check(), claim.lost(), work(claim.clone())).await?;
-        match outcome {
-            Ok(value) => {
-                let recorded = claim.record(&value).await;
-                Ok(conclude(value, recorded)?)
-            }
-            Err(error) => {
-                // The work's own error says more. At worst, the run counts as interrupted.
-                let _ = claim.withdraw().await;
-                Err(error)
-            }
-        }
+        let settling = claim.settle_by(&outcome);
+        conclude(outcome, settling.await)
     }
 }

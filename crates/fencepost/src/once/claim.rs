@@ -107,7 +107,18 @@ impl<T> Claim<T> {
         self.withdraw()
     }
 
-    pub(crate) fn record(self, result: &T) -> BoxFuture<'static, Result<()>>
+    /// Records a success, or else withdraws.
+    pub(crate) fn settle_by<E>(self, outcome: &Result<T, E>) -> BoxFuture<'static, Result<()>>
+    where
+        T: Serialize,
+    {
+        match outcome {
+            Ok(result) => self.record(result),
+            Err(_) => self.withdraw(),
+        }
+    }
+
+    fn record(self, result: &T) -> BoxFuture<'static, Result<()>>
     where
         T: Serialize,
     {
@@ -123,14 +134,16 @@ impl<T> Claim<T> {
         })
     }
 
-    pub(crate) fn withdraw(self) -> BoxFuture<'static, Result<()>> {
-        let held = self.check();
-        let settled = settle(self.stake, |stake| {
-            Box::pin(async move {
-                held?;
-                stake.withdraw().await
-            })
-        });
+    /// Work that fails without its lock may have been cut short by that, so its mark stays.
+    fn withdraw(self) -> BoxFuture<'static, Result<()>> {
+        match self.check() {
+            Ok(()) => self.take_back(),
+            Err(lost) => Box::pin(std::future::ready(Err(lost))),
+        }
+    }
+
+    pub(super) fn take_back(self) -> BoxFuture<'static, Result<()>> {
+        let settled = settle(self.stake, |stake| Box::pin(stake.withdraw()));
         Box::pin(async move {
             let (outcome, guard) = settled.await?;
             // Before the next renewal, only the release can tell that the lock was broken.
@@ -142,11 +155,16 @@ impl<T> Claim<T> {
     }
 }
 
-/// What `run` returns for work that succeeded, given how recording it went.
-pub(crate) fn conclude<T>(value: T, recorded: Result<()>) -> Result<Outcome<T>> {
-    if let Err(error) = recorded {
+/// What `run` returns, given how the work went and how settling its claim did.
+pub(crate) fn conclude<T, E: From<Error>>(
+    outcome: Result<T, E>,
+    settled: Result<()>,
+) -> Result<Outcome<T>, E> {
+    // The work's own error says more. At worst, the run counts as interrupted.
+    let value = outcome?;
+    if let Err(error) = settled {
         if matches!(error.kind(), ErrorKind::ResultNotKept | ErrorKind::Lost) {
-            return Err(error);
+            return Err(error.into());
         }
         // Reporting this failure instead would invite doing the work again.
         tracing::warn!(%error, "the work finished, but that is not recorded yet");

@@ -12,6 +12,10 @@ use crate::store::MAX_RECORD_BYTES;
 use crate::token::Token;
 
 const FORMAT: u32 = 1;
+/// What the start of a mark's JSON has, and that of no other entry.
+pub(super) const MARKER: &str = r#""state":{"started":"#;
+/// The body of the record that says that a mark was withdrawn.
+pub(super) const WITHDRAWAL: &[u8] = br#"{"format":1}"#;
 /// Leaves room for the rest of the entry.
 const MAX_RESULT_BYTES: usize = MAX_RECORD_BYTES - 1000;
 /// Of the reason why a result was not kept, which may quote the caller's own error.
@@ -28,9 +32,18 @@ pub(crate) struct Entry {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 enum Stage {
-    Started { token: i64 },
-    Finished { result: Box<RawValue> },
-    NotKept { reason: String },
+    /// `scope` and `key` are for whoever lists interrupted runs. A mark need not have them.
+    Started {
+        token: i64,
+        scope: Option<String>,
+        key: Option<String>,
+    },
+    Finished {
+        result: Box<RawValue>,
+    },
+    NotKept {
+        reason: String,
+    },
 }
 
 /// All that every format has in common.
@@ -40,8 +53,10 @@ struct Header {
 }
 
 impl Entry {
-    pub(super) fn started(fingerprint: Option<Fingerprint>, token: Token) -> Self {
-        Self { format: FORMAT, fingerprint, state: Stage::Started { token: token.into() } }
+    pub(super) fn started(key: &Key, fingerprint: Option<Fingerprint>, token: Token) -> Self {
+        let (scope, key) = (Some(key.scope.to_string()), Some(key.key.to_string()));
+        let state = Stage::Started { token: token.into(), scope, key };
+        Self { format: FORMAT, fingerprint, state }
     }
 
     /// The entry for work that has succeeded. If its result cannot be kept, the error says so,
@@ -98,8 +113,16 @@ impl Entry {
     /// The token of the runner that started the work, unless the work has finished.
     pub(super) fn runner(&self) -> Option<i64> {
         match self.state {
-            Stage::Started { token } => Some(token),
+            Stage::Started { token, .. } => Some(token),
             Stage::Finished { .. } | Stage::NotKept { .. } => None,
+        }
+    }
+
+    /// The key that a mark says it is for.
+    pub(super) fn key(&self) -> Option<Key> {
+        match &self.state {
+            Stage::Started { scope: Some(scope), key: Some(key), .. } => Key::new(scope, key).ok(),
+            _ => None,
         }
     }
 
@@ -185,6 +208,14 @@ mod tests {
             hex::encode(key().digest()),
             "7717926a9de788af8587def8336754e82e2d48d057e3bf9b2308d01a6e9164ea"
         );
+    }
+
+    #[test]
+    fn a_mark_can_be_found_by_the_start_of_its_body() {
+        let mark = Entry::started(&key(), fingerprint(), Token::ZERO).encode();
+        for body in [str::from_utf8(&mark).unwrap(), FIXTURE.lines().next().unwrap()] {
+            assert!(body[..crate::store::RECORD_HEAD_BYTES].contains(MARKER), "{body}");
+        }
     }
 
     #[test]

@@ -1,5 +1,6 @@
 //! What tells one piece of work from another, and the limits on it.
 
+use std::borrow::Cow;
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,7 +15,8 @@ const MAX_KEY_BYTES: usize = 4096;
 /// How much of a scope or key appears in messages and labels.
 const SHOWN_BYTES: usize = 256;
 
-pub(crate) const DEFAULT_KEEP: Duration = Duration::from_secs(24 * 60 * 60);
+/// Payment providers resend a callback for three days and more.
+pub(crate) const DEFAULT_KEEP: Duration = Duration::from_secs(7 * 24 * 60 * 60);
 const SHORTEST_KEEP: Duration = Duration::from_millis(1);
 const LONGEST_KEEP: Duration = Duration::from_secs(10 * 366 * 24 * 60 * 60);
 
@@ -29,8 +31,8 @@ pub(crate) fn check_keep(keep: Duration) -> Result<()> {
 #[derive(Clone, Debug)]
 pub(crate) struct Key {
     digest: [u8; 32],
-    scope: Arc<str>,
-    key: Arc<str>,
+    pub(super) scope: Arc<str>,
+    pub(super) key: Arc<str>,
 }
 
 impl Key {
@@ -40,7 +42,12 @@ impl Key {
         // The length keeps ("ab", "c") apart from ("a", "bc").
         let length = (scope.len() as u64).to_be_bytes();
         let digest = Sha256::new().chain_update(length).chain_update(scope).chain_update(key);
-        Ok(Self { digest: digest.finalize().into(), scope: shorten(scope), key: shorten(key) })
+        Ok(Self { digest: digest.finalize().into(), scope: scope.into(), key: key.into() })
+    }
+
+    /// For a mark that does not say whose it is. Messages show the digest in place of the key.
+    pub(super) fn unknown(digest: [u8; 32]) -> Self {
+        Self { digest, scope: "an unknown scope".into(), key: hex::encode(digest).into() }
     }
 
     pub(crate) fn digest(&self) -> &[u8; 32] {
@@ -49,14 +56,14 @@ impl Key {
 
     /// For the lock's status, where its name is only a digest.
     pub(super) fn label(&self) -> String {
-        format!("{}: {}", self.scope, self.key)
+        format!("{}: {}", shorten(&self.scope), shorten(&self.key))
     }
 }
 
 /// Quoted and escaped, since keys come from outside.
 impl fmt::Display for Key {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "key {:?} of {:?}", self.key, self.scope)
+        write!(f, "key {:?} of {:?}", shorten(&self.key), shorten(&self.scope))
     }
 }
 
@@ -70,7 +77,7 @@ fn check_length(what: &str, text: &str, limit: usize) -> Result<()> {
     }
 }
 
-fn shorten(text: &str) -> Arc<str> {
+fn shorten(text: &str) -> Cow<'_, str> {
     match text.split_at(text.floor_char_boundary(SHOWN_BYTES)) {
         (whole, "") => whole.into(),
         (start, _) => format!("{start}...").into(),

@@ -18,7 +18,7 @@ pub(super) struct Ledger {
 }
 
 /// A record that has been read.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct Seen {
     pub version: i64,
     pub entry: Entry,
@@ -41,6 +41,27 @@ impl Ledger {
 
     pub(super) async fn read(&self) -> Result<Option<Seen>> {
         self.decode(self.read_raw().await?)
+    }
+
+    /// `seen`, unless it is a mark that arrived after it was withdrawn. That one is removed.
+    pub(super) async fn unless_withdrawn(&self, mut seen: Option<Seen>) -> Result<Option<Seen>> {
+        while let Some(mark) = &seen
+            && self.is_withdrawn(mark).await?
+        {
+            seen = self.decode(found(self.swap(Some(mark.version), None).await?))?;
+        }
+        Ok(seen)
+    }
+
+    pub(super) async fn is_withdrawn(&self, seen: &Seen) -> Result<bool> {
+        Ok(seen.entry.runner().is_some()
+            && self.withdrawal_of(seen.version).read_raw().await?.is_some())
+    }
+
+    /// The record that says, by being there, that the mark of this version counts for nothing.
+    pub(super) fn withdrawal_of(&self, version: i64) -> Self {
+        let name = Name::stored(&format!("{}:withdrawn:{version}", self.name.as_str()));
+        Self { name, ..self.clone() }
     }
 
     /// Swapping nothing for nothing changes no record, and is never answered from a stale copy.

@@ -19,14 +19,15 @@
 //! # Ok(()) }
 //! ```
 //!
-//! The effect and the record are two writes, so a crash can fall between them. [`IfInterrupted`]
-//! chooses what happens then. If the effect is a write to a SQL database, `transaction::once`
+//! The effect and the record are two writes, so a crash can fall between them. Later callers are
+//! then refused, unless they [choose to retry](IfInterrupted). If the effect is a write to a SQL database, `transaction::once`
 //! has no such gap.
 
 mod admission;
 mod call;
 mod claim;
 mod entry;
+mod interrupted;
 mod key;
 mod ledger;
 mod record;
@@ -38,6 +39,7 @@ pub(crate) use self::call::Decision;
 pub use self::call::{IfInterrupted, Once};
 pub(crate) use self::claim::conclude;
 pub use self::claim::{Attempt, Begun, Claim};
+pub use self::interrupted::Interrupted;
 pub use self::record::{Record, State};
 #[cfg(any(feature = "local", feature = "postgres", feature = "mysql"))]
 pub(crate) use self::{

@@ -5,7 +5,7 @@ use serde::de::DeserializeOwned;
 use super::call::Once;
 use super::entry::Entry;
 use super::key::Key;
-use super::ledger::Ledger;
+use super::ledger::{Ledger, Seen};
 use crate::error::Result;
 use crate::guard::Guard;
 use crate::store::{Extent, RecordReply};
@@ -62,21 +62,8 @@ impl Once {
     /// It changes nothing, so it can be dropped at any point.
     pub async fn record(&self) -> Result<Option<Record>> {
         let ledger = &self.admission()?.ledger;
-        let mut unattended = None;
-        while let Some(seen) = ledger.read().await? {
-            let state = match seen.entry.runner() {
-                None => State::Finished,
-                Some(_) if unattended == Some(seen.version) => State::Interrupted,
-                Some(token) if is_holding(ledger, token).await? => State::Running,
-                // It may have finished just now, so look again.
-                Some(_) => {
-                    unattended = Some(seen.version);
-                    continue;
-                }
-            };
-            return Ok(Some(Record { state, key: ledger.key.clone(), entry: seen.entry }));
-        }
-        Ok(None)
+        let found = state_of(ledger).await?;
+        Ok(found.map(|(state, seen)| Record { state, key: ledger.key.clone(), entry: seen.entry }))
     }
 
     /// Removes the key's record, so that the next caller runs the work afresh, and says whether
@@ -94,6 +81,29 @@ impl Once {
         let _ = guard.release().await;
         outcome
     }
+}
+
+pub(super) async fn state_of(ledger: &Ledger) -> Result<Option<(State, Seen)>> {
+    let mut unattended = None;
+    while let Some(seen) = ledger.read().await? {
+        let state = match seen.entry.runner() {
+            None => State::Finished,
+            Some(_) if unattended == Some(seen.version) => {
+                if ledger.is_withdrawn(&seen).await? {
+                    break;
+                }
+                State::Interrupted
+            }
+            Some(token) if is_holding(ledger, token).await? => State::Running,
+            // It may have finished just now, so look again.
+            Some(_) => {
+                unattended = Some(seen.version);
+                continue;
+            }
+        };
+        return Ok(Some((state, seen)));
+    }
+    Ok(None)
 }
 
 async fn is_holding(ledger: &Ledger, token: i64) -> Result<bool> {

@@ -7,11 +7,13 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use backon::{ExponentialBuilder, Retryable};
-use tokio::time::Instant;
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep};
 
-use super::entry::Entry;
+use super::entry::{Entry, WITHDRAWAL};
 use super::key::{DEFAULT_KEEP, Fingerprint};
 use super::ledger::{Ledger, new_record};
+use crate::driver::Work;
 use crate::error::{Error, Result};
 use crate::guard::Guard;
 use crate::store::{Record, RecordReply};
@@ -19,6 +21,8 @@ use crate::store::{Record, RecordReply};
 /// How long a write is sent again through an outage. Even after the lock is lost, it may arrive
 /// before the next caller does, and save a second run.
 const PERSISTENCE: Duration = Duration::from_secs(5 * 60);
+/// How often a running key's mark is kept anew. It is also longer than any write is on its way.
+const MARK_RENEWAL: Duration = Duration::from_secs(60 * 60);
 /// Some servers and proxies answer a request that is too large for them by hanging up. A record
 /// over this size, which fails so often while small writes work, is taken to be such a request.
 const LARGE_BYTES: usize = 16 * 1024;
@@ -33,13 +37,37 @@ pub(super) struct Stake {
     pub after_interruption: bool,
     pub fingerprint: Option<Fingerprint>,
     pub keep: Duration,
+    /// An attempt to write the mark failed, so a copy of it may still be on its way.
+    pub may_arrive_late: bool,
+    /// Ends with the stake.
+    pub renewal: JoinSet<()>,
+    pub _work: Work,
 }
 
 impl Stake {
-    /// Writes the mark over the record of that version.
-    pub(super) async fn place(&self, over: Option<i64>) -> Result<RecordReply> {
-        // The mark must outlast the work, however short the result's life is to be.
-        self.ledger.swap(over, Some((self.mark.clone(), self.keep.max(DEFAULT_KEEP)))).await
+    /// Writes the mark over the record of that version, and renews it from then on.
+    pub(super) async fn start(&mut self, over: Option<i64>) -> Result<RecordReply> {
+        let failures = self.ledger.client.driver().failed_records();
+        let reply = self.place(over).await;
+        self.may_arrive_late = self.ledger.client.driver().failed_records() != failures;
+        let (ledger, mark, keep) = (self.ledger.clone(), self.mark.clone(), self.mark_keep());
+        self.renewal.spawn(async move {
+            loop {
+                sleep(MARK_RENEWAL).await;
+                // The mark has days to spare, so a failure can wait for the next turn.
+                let _ = ledger.swap(Some(mark.version), Some((mark.clone(), keep))).await;
+            }
+        });
+        reply
+    }
+
+    async fn place(&self, over: Option<i64>) -> Result<RecordReply> {
+        self.ledger.swap(over, Some((self.mark.clone(), self.mark_keep()))).await
+    }
+
+    /// An interruption is remembered as long as a result would be, and a week at least.
+    fn mark_keep(&self) -> Duration {
+        self.keep.max(DEFAULT_KEEP) + MARK_RENEWAL
     }
 
     /// Takes the mark back, for work that failed or never started.
@@ -48,7 +76,16 @@ impl Stake {
         if self.after_interruption {
             return Ok(());
         }
-        persist(|| self.ledger.swap(Some(self.mark.version), None), || true).await.map(drop)
+        let removal = persist(|| self.ledger.swap(Some(self.mark.version), None), || true);
+        if !self.may_arrive_late {
+            return removal.await.map(drop);
+        }
+        let withdrawal = self.ledger.withdrawal_of(self.mark.version);
+        let note = Record { body: WITHDRAWAL.into(), ..self.mark };
+        let keep = self.mark_keep() + MARK_RENEWAL;
+        let noting = persist(|| withdrawal.swap(None, Some((note.clone(), keep))), || true);
+        let (removed, noted) = tokio::join!(removal, noting);
+        removed.and(noted).map(drop)
     }
 
     /// Replaces the mark with the finished entry or, if the store will not take that, with a

@@ -65,6 +65,14 @@ impl Store for Faulty {
     async fn list(&self, prefix: &str) -> Result<Vec<(Name, Queue)>> {
         self.0.list(prefix).await
     }
+    async fn find_records(&self, prefix: &str, marker: &str) -> Result<Vec<(Name, store::Record)>> {
+        self.0.find_records(prefix, marker).await
+    }
+
+    async fn revoke(&self, name: &Name, handle: &[u8]) -> Result<bool> {
+        self.0.revoke(name, handle).await
+    }
+
     async fn evict(&self, name: &Name, handle: &[u8]) -> Result<bool> {
         self.0.evict(name, handle).await
     }
@@ -76,11 +84,15 @@ impl Store for Faulty {
 /// The same key through a client whose record requests follow `script`, and through a sound one.
 async fn rig(script: impl FnMut(&RecordOp) -> Fault + Send + 'static) -> (Once, Once, MemoryStore) {
     let memory = MemoryStore::new();
-    let open = async |url, context| {
+    let open = |url, context| async move {
         let store = Faulty(store::connect(url, context).await?, Mutex::new(Box::new(script)));
         Ok(Arc::new(store) as Arc<dyn Store>)
     };
-    let faulty = Client::builder(memory.url()).connect_through(Identity::new().unwrap(), open);
+    let faulty = Client::builder(memory.url()).connect_through(
+        crate::driver::Runtime::shared(tokio::runtime::Handle::current()),
+        Identity::new().unwrap(),
+        open,
+    );
     let clients = [faulty.await, Client::connect(memory.url()).await];
     let [faulty, sound] =
         clients.map(|it| it.unwrap().once("job", "k").if_interrupted(IfInterrupted::Refuse));
@@ -169,14 +181,19 @@ async fn a_lock_that_is_lost_while_the_mark_is_written_is_taken_again() {
 #[tokio::test(start_paused = true)]
 async fn a_caller_whose_lock_is_broken_unawares_spares_its_successors_mark() {
     let newer = crate::Token::new(i64::MAX).unwrap();
-    let mark = super::ledger::new_record(&super::entry::Entry::started(None, newer)).unwrap();
+    let mark = super::ledger::new_record(&super::entry::Entry::started(
+        &super::key::Key::new("job", "k").unwrap(),
+        None,
+        newer,
+    ))
+    .unwrap();
     let version = mark.version;
     let (once, ..) = rig(move |op| match op {
+        RecordOp::Read | RecordOp::Swap { expected: None, new: None } => Fault::None,
         RecordOp::Swap { expected, .. } => {
             assert_ne!(*expected, Some(version), "the successor's mark was overwritten");
             Fault::Stale(RecordReply::Found(Some(mark.clone())))
         }
-        RecordOp::Read => Fault::None,
     })
     .await;
     let once = once.if_interrupted(IfInterrupted::Retry);

@@ -106,12 +106,16 @@ impl Network {
         let link = Arc::new(Link { weather, outage: silent_from..silent_until, rng: rng.into() });
 
         let builder = Client::builder(url).lease(LEASE);
-        let connecting = builder.connect_through(identity, async |url, context| {
-            let (events, inbox) = Events::channel();
-            tokio::spawn(link.clone().relay(inbox, context.events));
-            let store = store::connect(url, Context { events, ..context }).await?;
-            Ok(Arc::new(Self { store, link }) as Arc<dyn Store>)
-        });
+        let connecting = builder.connect_through(
+            crate::driver::Runtime::shared(tokio::runtime::Handle::current()),
+            identity,
+            |url, context| async move {
+                let (events, inbox) = Events::channel();
+                tokio::spawn(link.clone().relay(inbox, context.events));
+                let store = store::connect(url, Context { events, ..context }).await?;
+                Ok(Arc::new(Self { store, link }) as Arc<dyn Store>)
+            },
+        );
         connecting.await.unwrap()
     }
 
@@ -193,6 +197,14 @@ impl Store for Network {
 
     async fn list(&self, prefix: &str) -> Result<Vec<(Name, Queue)>> {
         self.store.list(prefix).await
+    }
+
+    async fn find_records(&self, prefix: &str, marker: &str) -> Result<Vec<(Name, store::Record)>> {
+        self.store.find_records(prefix, marker).await
+    }
+
+    async fn revoke(&self, name: &Name, handle: &[u8]) -> Result<bool> {
+        self.store.revoke(name, handle).await
     }
 
     async fn evict(&self, name: &Name, handle: &[u8]) -> Result<bool> {

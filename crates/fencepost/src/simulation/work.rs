@@ -8,7 +8,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::LEASE;
 use super::referee::Referee;
-use crate::once::Begun;
+use crate::once::{Begun, IfInterrupted};
 use crate::ticket::Kind;
 use crate::{Client, Error, ErrorKind, Guard, Held, Result};
 
@@ -86,7 +86,13 @@ impl Caller<'_> {
 
     async fn run_once(&mut self) -> Result<()> {
         let key = format!("key {}", self.rng.u8(..2));
-        let claim = match self.client.once("simulation", &key).begin().await? {
+        let claim = match self
+            .client
+            .once("simulation", &key)
+            .if_interrupted(IfInterrupted::Retry)
+            .begin()
+            .await?
+        {
             Begun::Claimed(claim) => claim,
             Begun::Replayed(result) => {
                 self.referee.tally().replays += 1;

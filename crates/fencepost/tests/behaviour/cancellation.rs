@@ -139,7 +139,8 @@ async fn a_guard_is_dropped_on_one_thread_and_during_shutdown(env: Env) {
             primitive.acquire(&client, "other").await.unwrap()
         });
         drop(runtime);
-        assert_eq!(kind_of(survivor.check()), ErrorKind::Lost);
+        // `memory:` alone stays on a runtime of one thread, whose time a test may pause.
+        assert_eq!(survivor.check().is_ok(), survivor.issuer() != "memory");
     });
     wait::within("the runtime shuts down", program).await.unwrap();
     env.until_queue(0, 0).await;

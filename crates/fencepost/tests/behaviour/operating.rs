@@ -9,7 +9,7 @@ pub(crate) fn cases() -> Vec<Case> {
         case!(status_shows_the_holder_and_the_waiters_in_order).on_each_primitive(),
         case!(list_has_the_names_in_use_under_a_prefix),
         case!(a_prefix_is_not_a_pattern),
-        case!(a_broken_holder_is_told_and_the_next_is_granted).on_each_primitive(),
+        case!(breaking_now_grants_the_next_and_tells_the_holder).on_each_primitive(),
         case!(a_release_reports_a_break_it_had_not_heard_of).on_each_primitive(),
         case!(a_stale_token_breaks_nothing),
         case!(force_removes_every_holder_and_no_waiter),
@@ -85,11 +85,11 @@ async fn a_prefix_is_not_a_pattern(env: Env) {
     }
 }
 
-async fn a_broken_holder_is_told_and_the_next_is_granted(env: Env) {
+async fn breaking_now_grants_the_next_and_tells_the_holder(env: Env) {
     let (a, b) = (env.client_with(SHORT).await, env.client().await);
     let guard = env.lock(&a).label("stuck").await.unwrap();
     let next = env.enqueue(env.rival(&b)).await;
-    let broken = b.break_lock(NAME, guard.token()).await.unwrap().expect("it was the holder");
+    let broken = b.break_lock(NAME, guard.token()).now().await.unwrap().expect("it was the holder");
     assert_eq!(broken.label.as_deref(), Some("stuck"));
 
     let next = next.granted().await;
@@ -105,7 +105,7 @@ async fn a_broken_holder_is_told_and_the_next_is_granted(env: Env) {
 async fn a_release_reports_a_break_it_had_not_heard_of(env: Env) {
     let (a, b) = (env.client().await, env.client().await);
     let guard = env.lock(&a).await.unwrap();
-    assert_eq!(b.force_break(NAME).await.unwrap().len(), 1);
+    assert_eq!(b.force_break(NAME).now().await.unwrap().len(), 1);
     let successor = env.rival(&b).await.unwrap();
     assert_eq!(kind_of(guard.release().await), ErrorKind::Lost);
     assert!(env.is_taken().await);
@@ -127,7 +127,7 @@ async fn force_removes_every_holder_and_no_waiter(env: Env) {
     let _readers = (lock.read().await.unwrap(), lock.read().await.unwrap());
     let writer = env.enqueue(lock.write()).await;
     let behind = env.enqueue(lock.read()).await;
-    assert_eq!(env.observer().await.force_break(NAME).await.unwrap().len(), 2);
+    assert_eq!(env.observer().await.force_break(NAME).now().await.unwrap().len(), 2);
     let writer = writer.granted().await;
     assert!(behind.is_waiting());
     writer.release().await.unwrap();

@@ -1,4 +1,4 @@
-//! Timeouts, `expire_after`, owners, `run` and `close`.
+//! Timeouts, `expire_after`, owners and `run`.
 
 use std::pin::pin;
 
@@ -21,7 +21,6 @@ pub(crate) fn cases() -> Vec<Case> {
         case!(run_releases_after_the_work_whatever_it_returns).on_each_primitive(),
         case!(run_stops_the_work_when_the_lock_is_lost).on_each_primitive(),
         case!(run_returns_finished_work_even_if_the_release_fails),
-        case!(close_releases_everything_and_ends_the_client).on_each_primitive(),
     ]
 }
 
@@ -151,19 +150,4 @@ async fn run_returns_finished_work_even_if_the_release_fails(env: Env) {
         Ok::<_, Error>("done")
     });
     assert_eq!(run.await.unwrap(), "done");
-}
-
-async fn close_releases_everything_and_ends_the_client(env: Env) {
-    let client = env.client().await;
-    let guard = env.rival(&client).await.unwrap();
-    let waiter = env.enqueue(env.lock(&client)).await;
-    drop(env.primitive.acquire(&client, "just dropped").await.unwrap());
-    client.clone().close().await.unwrap();
-
-    assert!(env.observer().await.list("").await.unwrap().is_empty());
-    assert_eq!(kind_of(guard.check()), ErrorKind::Lost);
-    assert_eq!(kind_of(waiter.outcome().await), ErrorKind::Closed);
-    assert_eq!(kind_of(env.lock(&client).await), ErrorKind::Closed);
-    assert_eq!(kind_of(client.status(NAME).await), ErrorKind::Closed);
-    client.close().await.unwrap();
 }

@@ -56,9 +56,10 @@ async fn an_outage_within_a_lease_costs_nothing(env: Env) {
     let kept = env.lock(&a).await.unwrap();
     let waiter = env.enqueue(env.lock(&b)).await;
     let released = a.mutex("released").lock().await.unwrap();
-    let _left = leaving.mutex("left").lock().await.unwrap();
+    let left = leaving.mutex("left").lock().await.unwrap();
 
     env.stop().await;
+    drop(left);
     let (release, close) = tokio::join!(released.release(), leaving.close());
     assert_eq!([kind_of(release), kind_of(close)], [ErrorKind::Unreachable; 2]);
     env.start().await;

@@ -13,8 +13,8 @@ pub use self::control::MemoryStore;
 use self::queues::Queues;
 use self::records::Records;
 use super::{
-    Context, Extent, Limits, Queue, RecordReply, RecordRequest, Renewal, Request, Standing, Store,
-    StoreUrl,
+    Context, Extent, Limits, Queue, Record, RecordReply, RecordRequest, Renewal, Request, Standing,
+    Store, StoreUrl,
 };
 use crate::clock::{Clock, Moment};
 use crate::diagnosis::{Finding, Severity};
@@ -103,6 +103,17 @@ impl Store for Connection {
     async fn list(&self, prefix: &str) -> Result<Vec<(Name, Queue)>> {
         let (mut data, now) = self.reach()?;
         Ok(data.queues.list(prefix, now))
+    }
+
+    async fn find_records(&self, prefix: &str, _marker: &str) -> Result<Vec<(Name, Record)>> {
+        let (data, now) = self.reach()?;
+        Ok(data.records.under(prefix, now))
+    }
+
+    async fn revoke(&self, name: &Name, handle: &[u8]) -> Result<bool> {
+        let (mut data, now) = self.reach()?;
+        let id = str::from_utf8(handle).ok().and_then(TicketId::parse);
+        Ok(id.is_some_and(|id| data.queues.revoke(name, id, now)))
     }
 
     async fn evict(&self, name: &Name, handle: &[u8]) -> Result<bool> {

@@ -92,6 +92,7 @@ impl Queues {
             side.push(Participant {
                 token: stored.token,
                 age: Some(now.since(stored.joined)),
+                broken: stored.id.is_revoked(),
                 ..Participant::new(Mode::of(stored.kind), stored.id.to_string())
                     .described_by(stored.description.as_bytes())
             });
@@ -107,6 +108,20 @@ impl Queues {
             (name, queue)
         });
         seen.filter(|(_, queue)| !queue.holders.is_empty()).collect()
+    }
+
+    /// Moves a holder to its revoked id, and tells it. Answers whether it was there.
+    pub(super) fn revoke(&mut self, name: &Name, id: TicketId, now: Moment) -> bool {
+        self.change(name, now, |queue| {
+            let mut holders = queue.iter_mut().filter(|stored| stored.token.is_some());
+            let holder = holders.find(|stored| stored.id.revoked() == id.revoked());
+            holder
+                .map(|stored| {
+                    stored.events.send(Event::Gone(stored.id));
+                    stored.id = id.revoked();
+                })
+                .is_some()
+        })
     }
 
     /// Removes the chosen holders, tells them, and counts them.

@@ -25,10 +25,7 @@ impl Records {
             return RecordReply::Found(found);
         };
         let version = found.as_ref().map(|record| record.version);
-        if version == new.as_ref().map(|(record, _)| record.version) {
-            return RecordReply::Swapped;
-        }
-        if version != *expected {
+        if version != *expected && version != new.as_ref().map(|(record, _)| record.version) {
             return RecordReply::Found(found);
         }
         self.remove(name);
@@ -37,6 +34,12 @@ impl Records {
             self.by_expiry.insert((now + *keep, name.clone()));
         }
         RecordReply::Swapped
+    }
+
+    pub(super) fn under(&self, prefix: &str, now: Moment) -> Vec<(Name, Record)> {
+        let live = self.by_name.iter().filter(|(_, (_, expires))| *expires > now);
+        let named = live.filter(|(name, _)| name.as_str().starts_with(prefix));
+        named.map(|(name, (record, _))| (name.clone(), record.clone())).collect()
     }
 
     fn sweep(&mut self, now: Moment) {

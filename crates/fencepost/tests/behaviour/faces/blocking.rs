@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 use std::thread;
 
 use fencepost::blocking::Client;
-use fencepost::once::{IfInterrupted, State};
+use fencepost::once::State;
 use fencepost::{Error, Outcome, Owner};
 
 use crate::harness::prelude::{Case, Duration, Env, ErrorKind, LONG, NAME, SHORT};
@@ -81,14 +81,15 @@ async fn each_kind_of_lock_works(env: Env) {
         let config = client.rwlock("config");
         let writer = config.write().wait().unwrap();
         assert!(config.try_read().wait().unwrap().is_none());
-        let _readers = (writer.downgrade().unwrap(), config.read().wait().unwrap());
+        let readers = (writer.downgrade().unwrap(), config.read().wait().unwrap());
         assert!(config.try_write().wait().unwrap().is_none());
 
         let exports = client.semaphore("exports", 2);
-        let _permits = [exports.acquire().wait().unwrap(), exports.acquire().wait().unwrap()];
+        let permits = [exports.acquire().wait().unwrap(), exports.acquire().wait().unwrap()];
         assert!(exports.try_acquire().wait().unwrap().is_none());
         assert_eq!(client.status("exports").unwrap().holders.len(), 2);
 
+        drop((readers, permits));
         client.close().unwrap();
         assert_eq!(kind_of(mutex.lock().wait()), ErrorKind::Closed);
     })
@@ -109,7 +110,7 @@ async fn work_that_outlives_its_lock_is_told_afterwards(env: Env) {
 
 async fn run_once_forgets_errors_and_remembers_panics(env: Env) {
     off_runtime(&env, LONG, |client| {
-        let job = || client.once("job", "k").if_interrupted(IfInterrupted::Refuse);
+        let job = || client.once("job", "k");
         let offer = |value| job().fingerprint(&1).keep(secs(600)).run(|_| Ok::<u32, Error>(value));
         assert!(job().run::<u32, _>(|_| Err(anyhow::anyhow!("declined"))).is_err());
         assert!(job().record().unwrap().is_none());
@@ -119,6 +120,10 @@ async fn run_once_forgets_errors_and_remembers_panics(env: Env) {
         assert!(thread::spawn(crash).join().is_err());
         assert_eq!(kind_of(offer(1)), ErrorKind::OutcomeUnknown);
         assert_eq!(job().record().unwrap().unwrap().state(), State::Interrupted);
+
+        let [run] = &client.interrupted_runs().unwrap()[..] else { panic!("not one run") };
+        assert!(run.key() == Some("k") && run.finish(&7).unwrap());
+        assert_eq!(offer(1).unwrap(), Outcome::Replayed(7));
 
         assert!(job().forget().unwrap());
         let nested = job().run(|_| job().try_run(|_| Ok::<_, Error>(0)).map(|it| it.is_none()));

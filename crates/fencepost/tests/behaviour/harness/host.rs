@@ -20,7 +20,8 @@ impl Host {
         let handle = runtime.handle().clone();
         let (life, death) = oneshot::channel::<()>();
         let thread = thread::spawn(move || drop(runtime.block_on(death)));
-        let client = handle.spawn(builder.connect()).await.unwrap().unwrap();
+        let client =
+            handle.spawn(builder.without_renewal_thread().connect()).await.unwrap().unwrap();
         Self { client, runtime: handle, frozen: None.into(), alive: Some((life, thread)).into() }
     }
 

@@ -22,8 +22,8 @@ pub(super) fn cases() -> Vec<Case> {
     ]
 }
 
-fn at_most_once(client: &Client) -> Once {
-    recharge(client).if_interrupted(IfInterrupted::Refuse)
+fn at_least_once(once: Once) -> Once {
+    once.if_interrupted(IfInterrupted::Retry)
 }
 
 async fn after_a_crash_the_caller_chooses_between_retry_and_refusal(env: Env) {
@@ -31,19 +31,19 @@ async fn after_a_crash_the_caller_chooses_between_retry_and_refusal(env: Env) {
     let doomed = claim(recharge(&a.client).fingerprint(&500)).await;
     assert!(!doomed.after_interruption());
     a.crash();
-    assert_eq!(kind_of(offer(at_most_once(&b), 2).await), ErrorKind::OutcomeUnknown);
+    assert_eq!(kind_of(offer(recharge(&b), 2).await), ErrorKind::OutcomeUnknown);
     assert_eq!(state(&b).await, Some(State::Interrupted));
 
     // A retry that fails leaves the first run's outcome as unknown as it was.
-    let retry = claim(recharge(&b)).await;
+    let retry = claim(at_least_once(recharge(&b))).await;
     assert!(retry.after_interruption() && retry.token() > doomed.token());
     retry.fail().await.unwrap();
-    assert_eq!(kind_of(offer(at_most_once(&b), 2).await), ErrorKind::OutcomeUnknown);
+    assert_eq!(kind_of(offer(recharge(&b), 2).await), ErrorKind::OutcomeUnknown);
     let other_request = recharge(&b).fingerprint(&900);
     assert_eq!(kind_of(offer(other_request, 2).await), ErrorKind::FingerprintMismatch);
 
-    claim(recharge(&b)).await.finish(&3).await.unwrap();
-    assert_eq!(offer(at_most_once(&b), 4).await.unwrap(), Outcome::Replayed(3));
+    claim(at_least_once(recharge(&b))).await.finish(&3).await.unwrap();
+    assert_eq!(offer(recharge(&b), 4).await.unwrap(), Outcome::Replayed(3));
 }
 
 async fn a_paused_runner_cannot_touch_its_successors_record(env: Env) {
@@ -52,7 +52,7 @@ async fn a_paused_runner_cannot_touch_its_successors_record(env: Env) {
     let [one, two, three] = keys.map(|key| claim(a.client.once("job", key)));
     let stale = tokio::join!(one, two, three);
     a.freeze();
-    let [one, two, three] = keys.map(|key| claim(b.once("job", key)));
+    let [one, two, three] = keys.map(|key| claim(at_least_once(b.once("job", key))));
     let successors = tokio::join!(one, two, three);
     successors.1.finish(&2).await.unwrap();
     a.thaw();
@@ -75,7 +75,7 @@ async fn a_paused_runner_without_a_successor_is_still_recorded(env: Env) {
     env.until_queue_of(late.lock_name(), 0, 0).await;
     a.thaw();
     late.finish(&1).await.unwrap();
-    assert_eq!(offer(at_most_once(&b), 2).await.unwrap(), Outcome::Replayed(1));
+    assert_eq!(offer(recharge(&b), 2).await.unwrap(), Outcome::Replayed(1));
 }
 
 async fn work_is_stopped_when_its_lock_is_broken(env: Env) {
@@ -86,7 +86,7 @@ async fn work_is_stopped_when_its_lock_is_broken(env: Env) {
         std::future::pending::<fencepost::Result<u32>>().await
     });
     assert_eq!(kind_of(promptly("the work is stopped", outcome).await), ErrorKind::Lost);
-    assert!(claim(recharge(&b)).await.after_interruption());
+    assert!(claim(at_least_once(recharge(&b))).await.after_interruption());
 }
 
 async fn a_broken_lock_is_reported_unless_the_result_was_recorded(env: Env) {
@@ -105,7 +105,7 @@ async fn a_call_that_is_cancelled_before_its_work_leaves_no_mark(env: Env) {
     let a = env.client().await;
     for polls in 1.. {
         let started = AtomicBool::new(false);
-        let mut call = Box::pin(at_most_once(&a).run(async |_| {
+        let mut call = Box::pin(recharge(&a).run(async |_| {
             started.store(true, SeqCst);
             Ok::<_, Error>(1)
         }));
@@ -125,16 +125,16 @@ async fn a_call_that_is_cancelled_before_its_work_leaves_no_mark(env: Env) {
         if started.into_inner() {
             break;
         }
-        claim(at_most_once(&a)).await.fail().await.unwrap();
+        claim(recharge(&a)).await.fail().await.unwrap();
     }
-    assert_eq!(offer(at_most_once(&a), 2).await.unwrap(), Outcome::Replayed(1));
+    assert_eq!(offer(recharge(&a), 2).await.unwrap(), Outcome::Replayed(1));
 }
 
 async fn a_result_is_recorded_though_its_caller_is_gone(env: Env) {
     let (a, b) = (env.client().await, env.client().await);
     drop(claim(recharge(&a)).await.finish(&1));
     drop(a);
-    assert_eq!(offer(at_most_once(&b), 2).await.unwrap(), Outcome::Replayed(1));
+    assert_eq!(offer(recharge(&b), 2).await.unwrap(), Outcome::Replayed(1));
 }
 
 async fn a_replay_costs_one_round_trip(env: Env) {

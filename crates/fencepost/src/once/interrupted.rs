@@ -1,0 +1,130 @@
+//! Finding the runs that stopped midway, and settling them.
+
+use futures_util::future::BoxFuture;
+use futures_util::{StreamExt, TryStreamExt, stream};
+use serde::Serialize;
+
+use super::admission::Admission;
+use super::entry::{Entry, MARKER};
+use super::key::Key;
+use super::ledger::{Seen, new_record};
+use super::record::{State, state_of};
+use crate::client::Client;
+use crate::error::Result;
+use crate::plan::Wait;
+use crate::store::RecordReply;
+
+/// Marks that are looked into at once.
+const WIDTH: usize = 4;
+
+/// A run that stopped midway, from [`Client::interrupted_runs`]. Find out whether its work
+/// applied, and then [`finish`](Self::finish) or [`forget`](Self::forget) it.
+#[derive(Clone, Debug)]
+pub struct Interrupted {
+    admission: Admission,
+    lock_name: String,
+    /// Whether the mark says whose it is.
+    is_named: bool,
+    mark: Seen,
+}
+
+impl Client {
+    /// The keys of this namespace whose last run was interrupted, sorted by scope and key. It
+    /// searches all of the store's records, so it is for an operator and not for each request.
+    ///
+    /// # Cancel safety
+    ///
+    /// It changes nothing, so it can be dropped at any point.
+    pub async fn interrupted_runs(&self) -> Result<Vec<Interrupted>> {
+        let namespace = self.namespace();
+        let records = self.driver().find_records(namespace.run_once_name(&[]), MARKER).await?;
+        let marked: Vec<_> = (records.into_iter())
+            .filter_map(|(name, record)| {
+                let unknown = Key::unknown(namespace.run_once_digest(&name)?);
+                Entry::decode(&unknown, &record.body).ok()?.runner().map(|_| unknown)
+            })
+            .map(|key| Interrupted::find(self.clone(), key))
+            .collect();
+        let found: Vec<_> = stream::iter(marked).buffer_unordered(WIDTH).try_collect().await?;
+        let mut runs: Vec<_> = found.into_iter().flatten().collect();
+        runs.sort_by(|a, b| a.order().cmp(&b.order()));
+        Ok(runs)
+    }
+}
+
+impl Interrupted {
+    async fn find(client: Client, unknown: Key) -> Result<Option<Self>> {
+        let mut admission = Admission::new(&client, unknown);
+        let Some((State::Interrupted, mark)) = state_of(&admission.ledger).await? else {
+            return Ok(None);
+        };
+        let named = mark.entry.key().filter(|key| key.digest() == admission.ledger.key.digest());
+        let is_named = named.map(|key| admission = Admission::new(&client, key)).is_some();
+        Ok(Some(Self { lock_name: admission.ledger.lock_name(), admission, is_named, mark }))
+    }
+
+    /// The scope, unless the runner did not record it.
+    pub fn scope(&self) -> Option<&str> {
+        self.is_named.then_some(&self.admission.ledger.key.scope)
+    }
+
+    /// The key, unless the runner did not record it. It may come from outside, so escape it
+    /// before printing it.
+    pub fn key(&self) -> Option<&str> {
+        self.is_named.then_some(&self.admission.ledger.key.key)
+    }
+
+    /// The same as [`Once::lock_name`](super::Once::lock_name) gives for its scope and key.
+    pub fn lock_name(&self) -> &str {
+        &self.lock_name
+    }
+
+    /// Records that the work applied, with the result that later callers are to get for a week.
+    /// Gives `false`, and changes nothing, if the key has been run or settled since it was listed.
+    ///
+    /// # Cancel safety
+    ///
+    /// If the future is dropped, the result may or may not have been recorded.
+    pub fn finish<T: Serialize + ?Sized>(
+        &self,
+        result: &T,
+    ) -> impl Future<Output = Result<bool>> + Send + use<T> {
+        self.record(result)
+    }
+
+    pub(crate) fn record(
+        &self,
+        result: &(impl Serialize + ?Sized),
+    ) -> BoxFuture<'static, Result<bool>> {
+        let fingerprint = self.mark.entry.fingerprint().cloned();
+        let (entry, kept) = Entry::finished(&self.admission.ledger.key, fingerprint, result);
+        Box::pin(self.clone().replace_mark(Some(entry), kept))
+    }
+
+    /// Records that the work did not apply, so that the next caller runs it afresh. Gives `false`,
+    /// and changes nothing, if the key has been run or finished since it was listed.
+    ///
+    /// # Cancel safety
+    ///
+    /// If the future is dropped, the key may or may not have been forgotten.
+    pub fn forget(&self) -> impl Future<Output = Result<bool>> + Send + use<> {
+        self.clone().replace_mark(None, Ok(()))
+    }
+
+    async fn replace_mark(self, entry: Option<Entry>, kept: Result<()>) -> Result<bool> {
+        let Self { admission, mark, .. } = self;
+        let new = entry.as_ref().map(new_record).transpose()?.map(|new| (new, admission.keep));
+        let guard = admission.lock(Wait::Forever).await?;
+        let reply = admission.ledger.swap(Some(mark.version), new).await;
+        // A lock that is left over goes with its lease.
+        let _ = guard.release().await;
+        match reply? {
+            RecordReply::Swapped => kept.map(|()| true),
+            RecordReply::Found(_) => Ok(false),
+        }
+    }
+
+    fn order(&self) -> (Option<&str>, Option<&str>, &str) {
+        (self.scope(), self.key(), self.lock_name())
+    }
+}
