@@ -1,16 +1,20 @@
 //! How the program ends. The codes follow sysexits(3) and the shell.
 
 use std::io;
+use std::time::Duration;
 
 use fencepost::ErrorKind;
 use rustix::process::Signal;
 
 use crate::output::say;
+use crate::stderr;
 use crate::supervise::signals::{self, Reach};
 
 /// `break` found no such holder, or `doctor` found that locks do not work.
 pub(crate) const NEGATIVE: u8 = 1;
 pub(crate) const USAGE: u8 = 2;
+/// `once --no-retry` found that an earlier run stopped midway.
+pub(crate) const INTERRUPTED: u8 = 65;
 pub(crate) const UNREACHABLE: u8 = 69;
 pub(crate) const OTHER: u8 = 70;
 pub(crate) const BUSY: u8 = 75;
@@ -19,11 +23,16 @@ pub(crate) const REFUSED: u8 = 77;
 pub(crate) const NOT_EXECUTABLE: u8 = 126;
 pub(crate) const NOT_FOUND: u8 = 127;
 
+/// How long our last words wait for a reader of stderr who has stalled.
+const LAST_WORDS: Duration = Duration::from_secs(2);
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Exit {
     Code(u8),
     /// Death by INT, which the shell above shows as 130.
     Interrupt(Reach),
+    /// Death by TERM, which systemd counts as a clean stop. To it, 143 is a failure.
+    Terminated,
 }
 
 /// A reason of our own to end, as opposed to the command's.
@@ -41,17 +50,24 @@ impl Exit {
     }
 
     pub(crate) fn of_signal(signal: i32) -> Self {
+        let is_main_process_of_a_unit =
+            std::env::var("SYSTEMD_EXEC_PID").is_ok_and(|id| id == std::process::id().to_string());
+        if signal == Signal::TERM.as_raw() && is_main_process_of_a_unit {
+            return Self::Terminated;
+        }
         Self::of_status(signal.checked_add(128))
     }
 
     pub(crate) fn end(self) -> ! {
-        match self {
+        stderr::drain_within(LAST_WORDS);
+        let (signal, reach) = match self {
             Self::Code(code) => std::process::exit(code.into()),
-            Self::Interrupt(reach) => {
-                signals::suffer(Signal::INT, reach);
-                Self::of_signal(Signal::INT.as_raw()).end()
-            }
-        }
+            Self::Interrupt(reach) => (Signal::INT, reach),
+            Self::Terminated => (Signal::TERM, Reach::OnlyUs),
+        };
+        signals::suffer(signal, reach);
+        // PID 1 does not die of its own signals.
+        std::process::exit(128 + signal.as_raw())
     }
 }
 

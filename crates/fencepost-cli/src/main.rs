@@ -6,8 +6,12 @@ compile_error!("the fencepost command needs Unix process groups and signals");
 mod commands;
 mod duration;
 mod exit;
+mod name;
 mod options;
 mod output;
+mod settings;
+mod stderr;
+mod store;
 mod supervise;
 mod usage;
 mod waiting;
@@ -47,6 +51,13 @@ fn start_logging(verbose: u8) {
     };
     // Only our own events are known to leave passwords out.
     let ours = Targets::new().with_target("fencepost", level);
-    let lines = tracing_subscriber::fmt::layer().with_target(false).with_writer(|| output::Stderr);
+    let lines = tracing_subscriber::fmt::layer().with_target(false).with_writer(|| stderr::Stderr);
     tracing_subscriber::registry().with(lines.with_filter(ours)).init();
+}
+
+/// For property tests that try the same cases on every run.
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    let rng_seed = proptest::test_runner::RngSeed::Fixed(1);
+    proptest::test_runner::Config { rng_seed, failure_persistence: None, ..Default::default() }
 }

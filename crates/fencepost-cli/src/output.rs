@@ -6,26 +6,13 @@ use std::io::{self, BufWriter, Write};
 use serde::Serialize;
 
 use crate::exit::Failure;
-use crate::supervise::signals::despite_background;
+use crate::stderr::Stderr;
 
 /// Writes one line to stderr.
 macro_rules! say {
     ($($words:tt)*) => { $crate::output::say_line(format_args!($($words)*)) };
 }
 pub(crate) use say;
-
-/// Stderr, which can be written while the command has the terminal.
-pub(crate) struct Stderr;
-
-impl Write for Stderr {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        despite_background(|| io::stderr().write(bytes))
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
-}
 
 pub(crate) fn say_line(words: fmt::Arguments<'_>) {
     let line = format!("fencepost: {}\n", inert(&words.to_string()));

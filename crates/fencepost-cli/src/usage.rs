@@ -8,7 +8,9 @@ use clap::{CommandFactory, Parser};
 
 use crate::commands::Cli;
 use crate::exit::{self, Exit};
-use crate::output::{Stderr, discreet};
+use crate::options::{LEASE_VARIABLE, NAMESPACE_VARIABLE};
+use crate::output::discreet;
+use crate::stderr::Stderr;
 
 const FORM: &str = "to take a lock, write: fencepost run [OPTIONS] NAME -- COMMAND...";
 
@@ -20,10 +22,26 @@ pub(crate) fn parse() -> Cli {
         Exit::Code(exit::USAGE).end();
     }
     Cli::try_parse().unwrap_or_else(|mut error| {
+        let variable = variable_at_fault(&error);
         censor(&mut error);
         advise(&mut error);
+        if let Some(variable) = variable {
+            suggest(&mut error, &format!("the value is that of {variable}"));
+        }
         error.exit()
     })
+}
+
+/// clap blames the flag for a bad value in its variable.
+fn variable_at_fault(error: &Error) -> Option<&'static str> {
+    let value = error.get(ContextKind::InvalidValue)?.to_string();
+    let flag = error.get(ContextKind::InvalidArg)?.to_string();
+    [("--namespace", NAMESPACE_VARIABLE), ("--lease", LEASE_VARIABLE)]
+        .into_iter()
+        .find(|(of, variable)| {
+            flag.starts_with(of) && std::env::var(variable).is_ok_and(|set| set == value)
+        })
+        .map(|(_, variable)| variable)
 }
 
 fn censor(error: &mut Error) {
@@ -67,5 +85,10 @@ fn advise(error: &mut Error) {
         }
         _ => return,
     };
-    error.insert(ContextKind::Suggested, ContextValue::StyledStrs(vec![StyledStr::from(tip)]));
+    suggest(error, tip);
+}
+
+fn suggest(error: &mut Error, tip: &str) {
+    let tip = StyledStr::from(tip.to_owned());
+    error.insert(ContextKind::Suggested, ContextValue::StyledStrs(vec![tip]));
 }

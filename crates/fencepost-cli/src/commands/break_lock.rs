@@ -5,19 +5,20 @@ use fencepost::{Client, Token};
 
 use super::once::note_if_running;
 use crate::exit::{self, Exit, Failure};
-use crate::options::Store;
 use crate::output::{print, quoted, say};
+use crate::store::Store;
 
 const EXAMPLES: &str = "\
 Examples:
   fencepost status deploy                          # shows the holder's token
   fencepost break deploy --token 1767225600000000  # only if it still holds
-  fencepost break deploy --force                   # whoever holds";
+  fencepost break deploy --force                   # whoever holds
+  fencepost break deploy --force --now             # and do not wait for it to stop";
 
 /// Take a lock away from its holder
 ///
-/// The next in line is granted at once, with a greater token. The old holder is told by its next
-/// renewal, so until then both may act. Exits 1 if nobody holds with the given token.
+/// The holder is told by its next renewal. The next in line is granted, with a greater token, once
+/// the holder has stopped or its lease has run out. Exits 1 if nobody holds with the given token.
 #[derive(Args)]
 #[command(after_help = EXAMPLES, group = ArgGroup::new("whom").required(true))]
 pub(super) struct Break {
@@ -29,18 +30,23 @@ pub(super) struct Break {
     #[arg(value_parser = parse_token)]
     token: Option<Token>,
 
-    /// Remove whoever holds it, other libraries' clients included. On Redis, this deletes any
-    /// string that has this name
+    /// Remove whoever holds it, other libraries' clients included
     #[arg(long, group = "whom")]
     force: bool,
+
+    /// Grant the next in line at once, while the old holder may still be running
+    #[arg(long)]
+    now: bool,
 }
 
 impl Break {
     pub(super) async fn execute(self, store: &Store) -> Result<Exit, Failure> {
         let remove = async |client: &Client| {
             let removed = match self.token {
-                Some(token) => Vec::from_iter(client.break_lock(&self.name, token).await?),
-                None => client.force_break(&self.name).await?,
+                Some(token) => {
+                    Vec::from_iter(self.hasten(client.break_lock(&self.name, token)).await?)
+                }
+                None => self.hasten(client.force_break(&self.name)).await?,
             };
             let note =
                 if removed.is_empty() { note_if_running(client, &self.name).await } else { None };
@@ -58,11 +64,23 @@ impl Break {
                 return Err(Failure::new(exit::NEGATIVE, message));
             }
             ([], None) => say!("nobody holds {name}, {unchanged}"),
-            (removed, _) => print(|out| {
-                removed.iter().try_for_each(|holder| writeln!(out, "took {name} from {holder}"))
-            })?,
+            (removed, _) => {
+                print(|out| {
+                    removed.iter().try_for_each(|holder| writeln!(out, "took {name} from {holder}"))
+                })?;
+                if !self.now {
+                    say!(
+                        "{name} will be free when that holder has stopped, and at the latest when \
+                         its lease runs out; if you know that it is dead, add --now"
+                    );
+                }
+            }
         }
         Ok(Exit::SUCCESS)
+    }
+
+    fn hasten<T>(&self, call: fencepost::Break<T>) -> fencepost::Break<T> {
+        if self.now { call.now() } else { call }
     }
 }
 

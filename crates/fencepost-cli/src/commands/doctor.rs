@@ -8,8 +8,8 @@ use fencepost::{Diagnosis, Finding, Severity};
 use serde_json::{Value, json};
 
 use crate::exit::{self, Exit, Failure};
-use crate::options::Store;
 use crate::output::{inert, print, print_json};
+use crate::store::{Setting, Store};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -18,7 +18,7 @@ Examples:
 
 /// Check that the store works, and name each setting that weakens a promise
 ///
-/// It takes and releases a real lock. Warnings leave the exit status at 0. If locks do not work it
+/// It takes and releases a real lock, and says where each setting came from. Warnings leave the exit status at 0. If locks do not work it
 /// is 1, or 77 for a missing right.
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
@@ -33,9 +33,9 @@ impl Doctor {
         let (diagnosis, lease) =
             store.with(async |client| Ok((client.diagnose().await?, client.lease()))).await?;
         if self.json {
-            print_json(&to_json(&diagnosis, lease))?;
+            print_json(&to_json(&diagnosis, lease, store))?;
         } else {
-            print(|out| write_report(out, &diagnosis, lease))?;
+            print(|out| write_report(out, &diagnosis, lease, store))?;
         }
         let errors = diagnosis.findings.iter().filter(|one| one.severity >= Severity::Error);
         let codes =
@@ -44,7 +44,7 @@ impl Doctor {
     }
 }
 
-fn to_json(diagnosis: &Diagnosis, lease: Duration) -> Value {
+fn to_json(diagnosis: &Diagnosis, lease: Duration, store: &Store) -> Value {
     let finding = |finding: &Finding| {
         json!({
             "code": finding.code,
@@ -57,17 +57,41 @@ fn to_json(diagnosis: &Diagnosis, lease: Duration) -> Value {
         "server": diagnosis.server,
         "round_trip_ms": diagnosis.round_trip.map(milliseconds),
         "lease_ms": lease.as_millis(),
+        "namespace": store.namespace.as_ref().map(|namespace| &namespace.value),
+        "sources": {
+            "store": source_of(&store.url),
+            "namespace": source_of(&store.namespace),
+            "lease": source_of(&store.lease),
+        },
         "findings": diagnosis.findings.iter().map(finding).collect::<Vec<_>>(),
     })
 }
 
-fn write_report(out: &mut dyn Write, diagnosis: &Diagnosis, lease: Duration) -> io::Result<()> {
+fn write_report(
+    out: &mut dyn Write,
+    diagnosis: &Diagnosis,
+    lease: Duration,
+    store: &Store,
+) -> io::Result<()> {
     writeln!(out, "server:      {}", inert(&diagnosis.server))?;
     match diagnosis.round_trip {
         Some(time) => writeln!(out, "round trip:  {:.2} ms to take a lock", milliseconds(time))?,
         None => writeln!(out, "round trip:  no lock could be taken")?,
     }
     writeln!(out, "lease:       {}", humantime::format_duration(lease))?;
+    if let Some(namespace) = &store.namespace {
+        writeln!(out, "namespace:   {}", inert(&namespace.value))?;
+    }
+    let sources = [
+        ("store", source_of(&store.url)),
+        ("namespace", source_of(&store.namespace)),
+        ("lease", source_of(&store.lease)),
+    ];
+    let sources = sources.map(|(what, source)| match source {
+        Some(source) => format!("{what} from {}", inert(source)),
+        None => format!("{what} by default"),
+    });
+    writeln!(out, "settings:    {}", sources.join(", "))?;
     if diagnosis.findings.is_empty() {
         writeln!(out, "\nNo setting weakens a promise.")?;
     }
@@ -76,6 +100,10 @@ fn write_report(out: &mut dyn Write, diagnosis: &Diagnosis, lease: Duration) -> 
         writeln!(out, "  remedy: {}", inert(remedy))?;
     }
     Ok(())
+}
+
+fn source_of<T>(setting: &Option<Setting<T>>) -> Option<&str> {
+    setting.as_ref().map(|setting| setting.source.as_str())
 }
 
 fn word_for(severity: Severity) -> &'static str {

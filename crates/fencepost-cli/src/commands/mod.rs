@@ -3,6 +3,7 @@
 mod break_lock;
 mod completions;
 mod doctor;
+mod interrupted;
 mod man;
 mod once;
 mod run;
@@ -12,7 +13,8 @@ mod status;
 use clap::{ArgAction, Parser, Subcommand};
 
 use crate::exit::{Exit, Failure};
-use crate::options::Store;
+use crate::options::StoreOptions;
+use crate::store::Store;
 
 const MORE: &str = "\
 Examples:
@@ -22,16 +24,22 @@ Examples:
   fencepost once report-$(date +%F) -- ./mail  # once a day, on one host
   fencepost status                             # who holds what
 
+Settings:
+  Flags come first, then variables, then ~/.config/fencepost.toml, else
+  /etc/fencepost.toml, which cron and sudo find too. It is TOML:
+  store = \"redis://cache\"  # also namespace and lease
+
 Exit status:
   the command's own, or 128 + signal: it ran, with the lock throughout
   75   busy (see -E)
   76   the lock was lost, whatever the command returned
+  65   once --no-retry: an earlier run stopped midway
   69   the store is unreachable
   77   the store refused the credentials or a permission
   70   another failure of the store or the system
   126  the command is not executable
   127  the command is not found
-  2    bad usage, name or URL";
+  2    bad usage, name, URL or settings file";
 
 /// Run a command under a fair, fenced lock, or only once, on one host or across many
 #[derive(Parser)]
@@ -46,7 +54,7 @@ pub(crate) struct Cli {
     pub verbose: u8,
 
     #[command(flatten)]
-    store: Store,
+    store: StoreOptions,
 }
 
 #[derive(Subcommand)]
@@ -63,13 +71,13 @@ enum Command {
 
 impl Cli {
     pub(crate) async fn execute(self) -> Result<Exit, Failure> {
-        let store = &self.store;
+        let store = || Store::choose(self.store);
         match self.command {
-            Command::Run(run) => run.execute(store).await,
-            Command::Once(once) => once.execute(store).await,
-            Command::Status(status) => status.execute(store).await,
-            Command::Break(break_lock) => break_lock.execute(store).await,
-            Command::Doctor(doctor) => doctor.execute(store).await,
+            Command::Run(run) => run.execute(&store()?).await,
+            Command::Once(once) => once.execute(&store()?).await,
+            Command::Status(status) => status.execute(&store()?).await,
+            Command::Break(break_lock) => break_lock.execute(&store()?).await,
+            Command::Doctor(doctor) => doctor.execute(&store()?).await,
             Command::Schema(schema) => schema.execute(store),
             Command::Completions(completions) => completions.execute(),
             Command::Man(man) => man.execute(),

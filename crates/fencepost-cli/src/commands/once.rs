@@ -1,22 +1,30 @@
 //! `fencepost once`
 
-use std::ffi::OsString;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
-use clap::{Args, ValueHint};
-use fencepost::once::{self, Begun, Claim};
+use clap::Args;
+use fencepost::once::{self, Begun, Claim, IfInterrupted};
 use fencepost::{Client, ErrorKind};
 
-use crate::duration;
-use crate::exit::{Exit, Failure};
-use crate::options::{Patience, Store, part};
+use crate::exit::{self, Exit, Failure};
+use crate::options::{Patience, Work};
 use crate::output::{quoted, say};
+use crate::store::{Store, part};
 use crate::supervise::signals::Signals;
 use crate::supervise::{Ended, is_watched, supervise};
 use crate::waiting::{Subject, wait};
+use crate::{duration, name};
 
 /// Part of every record's name, so it never changes. The recorded result is JSON's `null`.
-const SCOPE: &str = "fencepost once";
+pub(super) const SCOPE: &str = "fencepost once";
+
+/// A key with no date may be meant to come round again, as a weekday's name does.
+const KEEP: Duration = Duration::from_secs(24 * 60 * 60);
+/// A dated key never does, so its record can outlast the week or month that it may stand for.
+const KEEP_DATED: Duration = Duration::from_secs(35 * 24 * 60 * 60);
+
+pub(super) const HOW_TO_SETTLE: &str = "Once you know what the run did, `fencepost once KEY --forget` lets it run again, and \
+    `fencepost once KEY -- true` counts it as done";
 
 const USAGE: &str = "\
 fencepost once [OPTIONS] <KEY> -- <COMMAND>...
@@ -26,6 +34,7 @@ const EXAMPLES: &str = "\
 Examples:
   fencepost once migrate-v42 --keep 1year -- ./migrate.sh
   fencepost once migrate-v42 --forget  # let it run again
+  fencepost once migrate-v42 -- true   # count it as done
 
   # The same crontab line on every host; cron needs the backslash.
   0 6 * * *  fencepost once report-$(date -u +\\%F) -- ./report.sh";
@@ -33,11 +42,12 @@ Examples:
 /// Run a command unless it has already succeeded under this key
 ///
 /// A command that exits 0 is recorded, and later callers exit 0 without running theirs. One that
-/// fails is not, so the next caller runs it. Callers that arrive meanwhile wait for the outcome.
+/// fails or is told to stop is not, so the next caller runs it. Callers that arrive meanwhile wait for the outcome.
 /// The command is supervised as by `fencepost run`.
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
 #[command(override_usage = USAGE)]
+#[command(mut_arg("command", |command| command.required(false).required_unless_present("forget")))]
 pub(super) struct Once {
     /// Names this one occasion, such as a job and a date: 1 to 4096 bytes of UTF-8
     key: String,
@@ -45,23 +55,29 @@ pub(super) struct Once {
     #[command(flatten)]
     patience: Patience,
 
-    /// How long a success is remembered
-    #[arg(long, value_name = "DURATION", default_value = "24h")]
+    /// How long a success is remembered [default: 35days if the key has the year in it, else 24h]
+    #[arg(long, value_name = "DURATION")]
     #[arg(value_parser = duration::parse, allow_negative_numbers = true)]
-    keep: Duration,
+    keep: Option<Duration>,
+
+    /// If an earlier run stopped midway, exit 65 rather than run the command again
+    #[arg(long)]
+    no_retry: bool,
 
     /// Remove the key's record, so that the next caller runs its command
-    #[arg(long, conflicts_with_all = ["command", "keep"])]
+    #[arg(long, conflicts_with_all = ["command", "keep", "no_retry", "close"])]
     forget: bool,
 
-    /// The program and its arguments. No shell reads them
-    #[arg(last = true, required_unless_present = "forget")]
-    #[arg(value_hint = ValueHint::CommandWithArguments)]
-    command: Vec<OsString>,
+    #[command(flatten)]
+    work: Work,
 }
 
 impl Once {
     pub(super) async fn execute(self, store: &Store) -> Result<Exit, Failure> {
+        // A record that an odd key already has can still be removed.
+        if !self.forget {
+            name::check("key", &self.key)?;
+        }
         let client = store.connect_shared(&self.key, &self.patience).await?;
         let outcome = match self.forget {
             true => self.forget_on(&client, store).await,
@@ -72,7 +88,9 @@ impl Once {
     }
 
     fn call(&self, client: &Client) -> once::Once {
-        let once = client.once(SCOPE, &self.key).keep(self.keep);
+        let keep = self.keep.unwrap_or_else(|| default_keep(&self.key, SystemTime::now()));
+        let choice = if self.no_retry { IfInterrupted::Refuse } else { IfInterrupted::Retry };
+        let once = client.once(SCOPE, &self.key).keep(keep).if_interrupted(choice);
         self.patience.timeout().into_iter().fold(once, once::Once::timeout)
     }
 
@@ -102,13 +120,20 @@ impl Once {
                 }
                 return Ok(Exit::SUCCESS);
             }
+            Ok(Err(error)) if error.kind() == ErrorKind::OutcomeUnknown => {
+                let message = format!(
+                    "an earlier run of {} stopped midway, so the command was not run. {HOW_TO_SETTLE}",
+                    quoted(key)
+                );
+                return Err(Failure::new(exit::INTERRUPTED, message));
+            }
             Ok(Err(error)) => return self.patience.give_up(error),
             Err(interrupted) => return Ok(interrupted),
         };
         if claim.after_interruption() {
             say!("an earlier run of {key:?} stopped midway, so the command runs again");
         }
-        match supervise(client, &claim, key, &self.command, &mut signals).await {
+        match supervise(client, &claim, key, key, &self.work, &mut signals).await {
             Ok(ended) => record(claim, ended).await,
             Err(failure) if failure.is_loss() => Err(failure),
             Err(failure) => {
@@ -118,6 +143,18 @@ impl Once {
             }
         }
     }
+}
+
+fn default_keep(key: &str, now: SystemTime) -> Duration {
+    const YEAR_SECONDS: u64 = 31_556_952;
+    let year = 1970
+        + now.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_secs() / YEAR_SECONDS;
+    // The years on either side cover ISO weeks, time zones and "last month".
+    let years = [year - 1, year, year + 1].map(|year| year.to_string());
+    let is_dated = key
+        .split(|c: char| !c.is_ascii_digit())
+        .any(|number| years.iter().any(|year| number.starts_with(year) || number.ends_with(year)));
+    if is_dated { KEEP_DATED } else { KEEP }
 }
 
 /// For an operator who gave a running key where its lock's name is wanted.
@@ -139,15 +176,38 @@ pub(super) async fn note_on_key(client: &Client, key: &str) -> Option<String> {
 }
 
 /// A claim that is only dropped tells the next caller that this run stopped midway.
-async fn record(claim: Claim<()>, Ended { exit, by_signal }: Ended) -> Result<Exit, Failure> {
+async fn record(claim: Claim<()>, Ended { exit, cut_short_by }: Ended) -> Result<Exit, Failure> {
+    if let Some(signal) = cut_short_by {
+        if exit != Exit::SUCCESS {
+            return Ok(exit);
+        }
+        say!("the command exited 0 after it was told to stop, so the run counts as interrupted");
+        return Ok(Exit::of_signal(signal));
+    }
     if exit == Exit::SUCCESS {
         let unrecorded = "the command succeeded, but that may not be recorded, so it may run again";
         claim.finish(&()).await.map_err(|error| Failure::from(error).meaning(unrecorded))?;
-    } else if !by_signal && let Err(error) = claim.fail().await {
+    } else if let Err(error) = claim.fail().await {
         if error.kind() == ErrorKind::Lost {
             return Err(error.into());
         }
         say!("the key was not released, and is free again after its lease: {error}");
     }
     Ok(exit)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_dated_key_is_kept_for_longer_than_a_day() {
+        let now = humantime::parse_rfc3339("2027-01-01T06:00:00Z").unwrap();
+        for key in ["report-2027-01-01", "bill-2026-12", "2026-W53", "r_202701", "01012027"] {
+            assert_eq!(default_keep(key, now), KEEP_DATED, "{key}");
+        }
+        for key in ["report", "backup-Fri", "day-01", "db-5432", "migrate-v42", "ssh-2222"] {
+            assert_eq!(default_keep(key, now), KEEP, "{key}");
+        }
+    }
 }

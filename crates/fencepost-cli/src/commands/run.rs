@@ -1,13 +1,13 @@
 //! `fencepost run`
 
-use std::ffi::OsString;
-
-use clap::{Args, ValueHint, value_parser};
+use clap::{Args, value_parser};
 use fencepost::{Acquire, Client, ErrorKind};
 
 use crate::exit::{Exit, Failure};
-use crate::options::{Patience, Store, part};
+use crate::name;
+use crate::options::{Patience, Work};
 use crate::output::say;
+use crate::store::{Store, part};
 use crate::supervise::signals::Signals;
 use crate::supervise::supervise;
 use crate::waiting::{Subject, wait};
@@ -21,9 +21,10 @@ Examples:
 
 /// Run a command while holding a lock
 ///
-/// Waits its turn, runs the command with FENCEPOST_NAME and FENCEPOST_TOKEN set, and releases the
-/// lock when the command ends. If the lock cannot be renewed, the command's process group gets
-/// TERM and then KILL before anyone else is granted it, and the exit status is 76.
+/// Waits its turn, runs the command with FENCEPOST_NAME, FENCEPOST_ISSUER and FENCEPOST_TOKEN set,
+/// and releases the lock when the command and what it started have ended, daemons aside. If the
+/// lock cannot be renewed, they all get TERM and then KILL before anyone else is granted it, and
+/// the exit status is 76.
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
 #[command(override_usage = "fencepost run [OPTIONS] <NAME> -- <COMMAND>...")]
@@ -51,13 +52,13 @@ pub(super) struct Run {
     #[arg(long, value_name = "TEXT")]
     label: Option<String>,
 
-    /// The program and its arguments. No shell reads them
-    #[arg(last = true, required = true, value_hint = ValueHint::CommandWithArguments)]
-    command: Vec<OsString>,
+    #[command(flatten)]
+    work: Work,
 }
 
 impl Run {
     pub(super) async fn execute(self, store: &Store) -> Result<Exit, Failure> {
+        name::check("lock name", &self.name)?;
         let client = store.connect_shared(&self.name, &self.patience).await?;
         let outcome = self.run_on(&client).await;
         part(&client).await;
@@ -72,7 +73,9 @@ impl Run {
             Ok(Err(error)) => return self.patience.give_up(error),
             Err(interrupted) => return Ok(interrupted),
         };
-        let ended = supervise(client, &guard, &self.name, &self.command, &mut signals).await?;
+        let ended =
+            supervise(client, &guard, &self.name, guard.fence_name(), &self.work, &mut signals)
+                .await?;
         match guard.release().await {
             Ok(()) => {}
             Err(error) if error.kind() == ErrorKind::Lost => return Err(error.into()),

@@ -3,8 +3,8 @@
 use clap::Args;
 
 use crate::exit::{Exit, Failure};
-use crate::options::Store;
 use crate::output::print;
+use crate::store::Store;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -23,8 +23,14 @@ pub(super) struct Schema {
 }
 
 impl Schema {
-    pub(super) fn execute(self, store: &Store) -> Result<Exit, Failure> {
-        let sql = sql_for(self.database.as_deref().map_or_else(|| store.url(), Ok)?)?;
+    pub(super) fn execute(
+        self,
+        store: impl FnOnce() -> Result<Store, Failure>,
+    ) -> Result<Exit, Failure> {
+        let sql = match &self.database {
+            Some(database) => sql_for(database)?,
+            None => sql_for(store()?.url()?)?,
+        };
         print(|out| out.write_all(sql.as_bytes()))?;
         Ok(Exit::SUCCESS)
     }

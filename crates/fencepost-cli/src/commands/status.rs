@@ -8,15 +8,18 @@ use fencepost::{Client, Participant};
 use serde::Serialize;
 use tabwriter::TabWriter;
 
+use super::interrupted;
 use super::once::note_on_key;
 use crate::exit::{Exit, Failure};
-use crate::options::Store;
-use crate::output::{inert, print, print_json, say};
+use crate::name;
+use crate::output::{inert, print, print_json, quoted, say};
+use crate::store::Store;
 
 const EXAMPLES: &str = "\
 Examples:
   fencepost status                  # every lock that is held or waited for
   fencepost status --prefix stock/  # those whose names start so
+  fencepost status --interrupted    # keys of `once` that stopped midway
   fencepost status deploy --json | jq '.[].holders[].token'";
 
 /// Show who holds locks and who waits for them
@@ -31,6 +34,10 @@ pub(super) struct Status {
     /// Only the names that start with this
     #[arg(long, value_name = "TEXT", conflicts_with = "name")]
     prefix: Option<String>,
+
+    /// List the run-once keys that stopped midway instead
+    #[arg(long, conflicts_with_all = ["name", "prefix"])]
+    interrupted: bool,
 
     /// Print JSON instead of a table
     #[arg(long)]
@@ -53,10 +60,14 @@ struct Entry<'a> {
     label: Option<&'a str>,
     age_ms: Option<u128>,
     foreign: bool,
+    broken: bool,
 }
 
 impl Status {
     pub(super) async fn execute(self, store: &Store) -> Result<Exit, Failure> {
+        if self.interrupted {
+            return interrupted::list(store, self.json).await;
+        }
         let (locks, note) = store.with(async |client| self.look(client).await).await?;
         if self.json {
             print_json(&locks.iter().map(Lock::of).collect::<Vec<_>>())?;
@@ -65,7 +76,14 @@ impl Status {
         } else if let Some(note) = note {
             say!("{note}");
         } else {
-            let news = if self.name.is_some() { "the lock is free" } else { "no lock is held" };
+            let news = match &self.name {
+                // So that a stray character shows.
+                Some(name) if name::check("name", name).is_err() => {
+                    format!("the lock {} is free", quoted(name))
+                }
+                Some(_) => "the lock is free".to_owned(),
+                None => "no lock is held".to_owned(),
+            };
             say!("{news}{}", store.reminder());
         }
         Ok(Exit::SUCCESS)
@@ -110,6 +128,7 @@ impl<'a> Entry<'a> {
             label: participant.label.as_deref(),
             age_ms: participant.age.map(|age| age.as_millis()),
             foreign: participant.foreign,
+            broken: participant.broken,
         }
     }
 }
@@ -119,7 +138,10 @@ fn write_table(out: &mut dyn Write, locks: &[fencepost::Status]) -> io::Result<(
     writeln!(table, "NAME\tSTATE\tMODE\tTOKEN\tHOST\tPID\tAGE\tLABEL")?;
     for lock in locks {
         let name = inert(&lock.name);
-        let holders = lock.holders.iter().map(|holder| ("held".to_owned(), holder));
+        let holders = lock
+            .holders
+            .iter()
+            .map(|holder| (if holder.broken { "broken" } else { "held" }.to_owned(), holder));
         let waiters = (1..).map(|place: u64| format!("waiting #{place}")).zip(&lock.waiters);
         for (state, one) in holders.chain(waiters) {
             let foreign = if one.foreign { " (foreign)" } else { "" };

@@ -1,59 +1,108 @@
 //! The processes that must be gone before a rival is granted.
 
 use std::collections::HashSet;
-use std::fs;
 
-use rustix::process::{self, Pid, Signal};
+use rustix::io::Errno;
+use rustix::process::{self, Pid, Signal, getpid};
 
-/// The command's process group and, on Linux, the descendants that have left it, as timeout(1)
-/// and the jobs of an interactive shell do. A daemon that has lost its parent is not among them.
+use super::orphans::Adopter;
+use super::process::{Process, children_of};
+use super::terminal::our_session;
+
+/// How often a survey starts again because a process was orphaned during it.
+const MOST_SCANS: usize = 8;
+
+/// The command's process group and, on Linux, every descendant that has left it, as timeout(1),
+/// the jobs of an interactive shell and daemons do.
 pub(super) struct Family {
-    group: Pid,
+    command: Pid,
+    /// The command's first group, until it is seen empty and its id may become a stranger's.
+    group: Option<Pid>,
+    adopter: Adopter,
+    /// The one child of the adopter's own that is not the command.
+    pub watchdog: Pid,
     /// As of the last survey.
     members: Vec<Process>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-struct Process {
-    id: Pid,
-    parent: Pid,
-    group: Pid,
-    /// In ticks since boot. It tells a process from a later one with the same id.
-    started: u64,
+    /// The adopter's children as of the last survey.
+    children: Option<Vec<Pid>>,
 }
 
 impl Family {
-    pub(super) fn of(group: Pid) -> Self {
-        Self { group, members: Vec::new() }
+    pub(super) fn of(command: Pid, adopter: Adopter, watchdog: Pid) -> Self {
+        let group = Some(command);
+        Self { command, group, adopter, watchdog, members: Vec::new(), children: None }
     }
 
-    /// Takes note of members outside the group, who look like strangers once their parents die.
+    /// Another member has become the command.
+    pub(super) fn follow(&mut self, command: Pid) {
+        self.command = command;
+    }
+
+    /// Takes note of new orphans, who look like strangers once the adopter dies. It is cheap
+    /// while there are none.
+    pub(super) fn track(&mut self) {
+        self.forget_empty_group();
+        let is_known = |child: &Pid| {
+            [self.command, self.watchdog].contains(child)
+                || self.children.as_ref().is_some_and(|known| known.contains(child))
+        };
+        if !children_of(self.adopter.id).is_some_and(|children| children.iter().all(is_known)) {
+            self.survey();
+        }
+    }
+
+    /// Finds those that were orphaned just before the adopter died.
+    pub(super) fn add_marked(&mut self) {
+        let Some(since) = Process::find(self.watchdog).map(|us| us.started) else { return };
+        let recent = Process::all().into_iter().flatten().filter(|one| one.started >= since);
+        self.members.extend(recent.filter(|one| self.adopter.has_marked(one)));
+    }
+
     /// Answers whether the system lists its processes.
     pub(super) fn survey(&mut self) -> bool {
-        let Some(mut others) = running_processes() else { return false };
-        let known: HashSet<_> = self.members.drain(..).map(|one| (one.id, one.started)).collect();
-        // The ids of members, which are also those of the groups that they lead.
-        let mut ours = HashSet::from([self.group]);
-        loop {
-            let before = self.members.len();
-            self.members.extend(others.extract_if(.., |other| {
-                ours.contains(&other.group)
-                    || ours.contains(&other.parent)
-                    || known.contains(&(other.id, other.started))
-            }));
-            if self.members.len() == before {
-                return true;
+        self.forget_empty_group();
+        // A scan misses a member that forks and exits meanwhile, but its child is then adopted.
+        for _ in 0..MOST_SCANS {
+            self.children = children_of(self.adopter.id);
+            if self.is_childless() {
+                self.members.clear();
+                break;
             }
-            ours.extend(self.members.iter().map(|member| member.id));
+            let Some(all) = Process::all() else { return false };
+            self.pick_members(all);
+            if self.children == children_of(self.adopter.id) {
+                break;
+            }
         }
+        true
     }
 
     pub(super) fn is_alive(&mut self) -> bool {
-        if self.survey() {
-            !self.members.is_empty()
-        } else {
-            process::test_kill_process_group(self.group).is_ok()
+        if self.survey() { !self.members.is_empty() } else { self.group.is_some() }
+    }
+
+    /// Describes a member that is not a daemon, if there is one.
+    pub(super) fn worker(&mut self) -> Option<String> {
+        let describe = |one: &Process| format!("process {} ({})", one.id, one.name);
+        // A wait may take hours, so the whole system is read only when its subject changes.
+        let last = self.members.iter().find(|one| self.works(one));
+        let still =
+            last.and_then(|last| Process::find(last.id).filter(|now| now.started == last.started));
+        if let Some(still) = still.filter(|one| self.works(one)) {
+            return Some(describe(&still));
         }
+        if !self.survey() {
+            return self.group.map(|group| format!("process group {group}"));
+        }
+        self.members.iter().find(|one| self.works(one)).map(describe)
+    }
+
+    /// Sends HUP to the members that are not daemons. Answers whether any of them heeds it.
+    pub(super) fn hang_up(&mut self) -> bool {
+        self.survey();
+        let heeding =
+            self.members.iter().filter(|one| self.works(one) && !one.ignores(Signal::HUP));
+        heeding.filter(|one| process::kill_process(one.id, Signal::HUP).is_ok()).count() > 0
     }
 
     pub(super) fn signal(&mut self, signal: Signal) {
@@ -63,53 +112,50 @@ impl Family {
     pub(super) fn signal_all_but(&mut self, spared: Option<Pid>, signal: Signal) {
         self.survey();
         // A whole group is signalled where it is ours, which also reaches a child that is new.
-        let leaders = self.members.iter().filter(|member| member.id == member.group);
-        let groups: HashSet<_> = leaders.map(|leader| leader.id).chain([self.group]).collect();
+        let leaders = self.members.iter().filter(|member| Some(member.id) == member.group);
+        let groups: HashSet<_> = leaders.map(|leader| leader.id).chain(self.group).collect();
         // These fail for those that have ended, and `is_alive` tells of any other.
         for group in groups.iter().filter(|group| Some(**group) != spared) {
             let _ = process::kill_process_group(*group, signal);
         }
-        for stray in self.members.iter().filter(|member| !groups.contains(&member.group)) {
+        let is_stray = |one: &&Process| !one.group.is_some_and(|group| groups.contains(&group));
+        for stray in self.members.iter().filter(is_stray) {
             let _ = process::kill_process(stray.id, signal);
         }
     }
-}
 
-/// `None` without a Linux /proc that numbers processes as we do.
-fn running_processes() -> Option<Vec<Process>> {
-    if fs::read_link("/proc/self").ok()?.to_str()? != std::process::id().to_string() {
-        return None;
+    /// A daemon has a session of its own. So has a command that setsid(1) has forked.
+    fn works(&self, member: &Process) -> bool {
+        !member.is_zombie && [our_session(), Some(self.command)].contains(&member.session)
     }
-    let processes = fs::read_dir("/proc").ok()?.flatten().filter_map(|entry| {
-        let id = parse_pid(entry.file_name().to_str()?)?;
-        parse_stat(id, &String::from_utf8_lossy(&fs::read(entry.path().join("stat")).ok()?))
-    });
-    Some(processes.collect())
-}
 
-/// Reads `PID (NAME) STATE PARENT GROUP ...`, where the name may hold anything. A zombie does no
-/// work, and in a container nobody may ever reap it, so it is left out.
-fn parse_stat(id: Pid, stat: &str) -> Option<Process> {
-    let mut fields = stat.rsplit_once(") ")?.1.split(' ');
-    fields.next().filter(|state| !["Z", "X"].contains(state))?;
-    let (parent, group) = (parse_pid(fields.next()?)?, parse_pid(fields.next()?)?);
-    Some(Process { id, parent, group, started: fields.nth(16)?.parse().ok()? })
-}
+    /// Whether we are the adopter, and have nobody below us but the watchdog.
+    fn is_childless(&self) -> bool {
+        self.adopter.id == getpid()
+            && self.group.is_none()
+            && self.children.as_deref() == Some(&[self.watchdog])
+    }
 
-pub(super) fn parse_pid(text: &str) -> Option<Pid> {
-    Pid::from_raw(text.parse().ok().filter(|raw| *raw > 0)?)
-}
+    fn pick_members(&mut self, mut others: Vec<Process>) {
+        others.retain(|other| !other.is_zombie && other.id != self.watchdog);
+        let known: HashSet<_> = self.members.drain(..).map(|one| (one.id, one.started)).collect();
+        // The ids of members, which are also those of the groups that they lead.
+        let mut ours = HashSet::<Pid>::from_iter(self.group);
+        loop {
+            let before = self.members.len();
+            self.members.extend(others.extract_if(.., |other| {
+                [other.group, other.parent].iter().flatten().any(|id| ours.contains(id))
+                    || known.contains(&(other.id, other.started))
+                    || self.adopter.has_adopted(other)
+            }));
+            if self.members.len() == before {
+                return;
+            }
+            ours.extend(self.members.iter().map(|member| member.id));
+        }
+    }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_process_name_cannot_pose_as_the_fields_after_it() {
-        let pid = |raw| Pid::from_raw(raw).unwrap();
-        let rest = "7 8 8 0 -1 4194304 81 0 0 0 0 0 0 0 20 0 1 0 1234 3133440";
-        let process = Process { id: pid(9), parent: pid(7), group: pid(8), started: 1234 };
-        assert_eq!(parse_stat(pid(9), &format!("9 (x) Z 1 1) S {rest}")), Some(process));
-        assert_eq!(parse_stat(pid(9), &format!("9 (x) Z {rest}")), None);
+    fn forget_empty_group(&mut self) {
+        self.group.take_if(|group| process::test_kill_process_group(*group) == Err(Errno::SRCH));
     }
 }

@@ -10,15 +10,17 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use rustix::process::{
-    Pid, Signal, WaitOptions, WaitStatus, getpid, kill_current_process_group, kill_process,
-    kill_process_group, waitpid,
+    Pid, Signal, WaitId, WaitIdOptions, WaitOptions, WaitStatus, getpid,
+    kill_current_process_group, kill_process, kill_process_group, waitid, waitpid,
 };
 
 use super::deadline::Deadline;
+use super::process::Process;
 use super::signals::{self, Reach};
 use super::terminal::{self, Terminal, under_a_shell};
 use super::watchdog::Line;
 use crate::output::say;
+use crate::stderr;
 
 /// What [`Job::relay`] needs besides the signals that end a process.
 pub(super) const RELAYED: [Signal; 9] = [
@@ -35,12 +37,18 @@ pub(super) const RELAYED: [Signal; 9] = [
 
 /// How long after a stop of ours the CONT that ended it must have been heard.
 const CONT_PATIENCE: Duration = Duration::from_secs(2);
+/// How long we put off a stop of ours, so that the warning is seen first.
+const WARNING_PATIENCE: Duration = Duration::from_millis(250);
 
 pub(super) struct Job {
     /// The command's process id, which is its group's too.
     pub group: Pid,
     /// The last of HUP, INT, QUIT and TERM that we passed on.
     pub passed_on: Option<Signal>,
+    /// Whether it ended as setsid(1) does after forking, which it must as the leader of a group.
+    pub has_forked_away: bool,
+    /// Whether it still had the terminal when it ended.
+    had_terminal: bool,
     terminal: Option<Terminal>,
     /// Whether the command gets the terminal whenever we do.
     wants_terminal: bool,
@@ -78,6 +86,7 @@ impl Job {
             if let Some(terminal) = &to_lend {
                 terminal.give_to(getpid());
             }
+            signals::restore_pipe();
             Ok(())
         };
         // SAFETY: the closure only makes system calls. It neither allocates nor takes a lock.
@@ -88,7 +97,15 @@ impl Job {
                 terminal.take_from(None);
             }
         })?);
-        Ok(Self { group, passed_on: None, terminal, wants_terminal, state: State::Running })
+        Ok(Self {
+            group,
+            passed_on: None,
+            has_forked_away: false,
+            had_terminal: false,
+            terminal,
+            wants_terminal,
+            state: State::Running,
+        })
     }
 
     /// How the command ended, once it has.
@@ -96,26 +113,40 @@ impl Job {
         if let State::Ended(status) = self.state {
             return Some(status);
         }
+        // Its name can be read only until it is reaped.
+        let peek = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+        waitid(WaitId::Pid(self.group), peek).ok()??;
+        let is_setsid = Process::find(self.group).is_some_and(|ended| ended.name == "setsid");
         let (_, status) = waitpid(Some(self.group), WaitOptions::NOHANG).ok()??;
+        self.has_forked_away = is_setsid && status.exit_status() == Some(0);
+        // Ctrl-C must reach us from now on, since a shell's background jobs ignore it.
+        self.had_terminal = self.take_terminal();
         self.state = State::Ended(status);
         Some(status)
     }
 
+    pub(super) fn has_ended(&self) -> bool {
+        matches!(self.state, State::Ended(_))
+    }
+
+    /// Goes on with a child of ours, in a session of its own, as the command.
+    pub(super) fn pass_to(&mut self, successor: Pid) {
+        (self.group, self.state) = (successor, State::Running);
+        (self.wants_terminal, self.had_terminal) = (false, false);
+    }
+
     /// Like [`status`](Self::status), but stops when the command does, as the shell expects.
     pub(super) fn follow(&mut self, deadline: Deadline) -> Option<WaitStatus> {
-        match self.state {
-            State::Ended(status) => return Some(status),
-            // Our group is orphaned, so no shell will ever give it the terminal. The system hangs
-            // up on such a job when it is stopped.
-            State::Starved { since } if since.elapsed() > CONT_PATIENCE => self.relay(Signal::HUP),
-            _ => {}
-        }
-        let options = WaitOptions::NOHANG | WaitOptions::UNTRACED;
-        let (_, status) = waitpid(Some(self.group), options).ok()??;
-        let Some(signal) = status.stopping_signal() else {
-            self.state = State::Ended(status);
+        if let Some(status) = self.status() {
             return Some(status);
-        };
+        }
+        // Our group is orphaned, so no shell will ever give it the terminal. The system hangs up
+        // on such a job when it is stopped.
+        if matches!(self.state, State::Starved { since } if since.elapsed() > CONT_PATIENCE) {
+            self.relay(Signal::HUP);
+        }
+        let stop = waitid(WaitId::Pid(self.group), WaitIdOptions::STOPPED | WaitIdOptions::NOHANG);
+        let signal = stop.ok()??.stopping_signal()?;
         self.stopped(Signal::from_named_raw(signal).unwrap_or(Signal::STOP), deadline);
         None
     }
@@ -125,18 +156,19 @@ impl Job {
         match signal {
             Signal::CHILD => {}
             Signal::CONT => self.resume(),
-            Signal::WINCH => self.signal(signal),
             // Another part of our pipeline wants the terminal.
             Signal::TTIN | Signal::TTOU if self.take_terminal() || self.in_foreground() => {
                 self.wants_terminal = false;
                 let _ = kill_current_process_group(Signal::CONT);
             }
+            // Its id may be a stranger's by now.
+            _ if self.has_ended() => {}
+            Signal::WINCH => self.signal(signal),
             _ if signals::ENDING.contains(&signal) => {
                 self.passed_on = Some(signal);
                 self.signal(signal);
                 self.resume();
             }
-            _ if matches!(self.state, State::Ended(_)) => {}
             Signal::TSTP | Signal::TTIN | Signal::TTOU => {
                 self.state = State::Stopping(signal);
                 self.signal(Signal::TSTP);
@@ -148,9 +180,9 @@ impl Job {
 
     /// Takes the terminal back. If Ctrl-C ended the command, says whom it has yet to reach: a shell
     /// abandons a loop or a script only if we die of it too.
-    pub(super) fn finish(mut self, cut_short: bool) -> Option<Reach> {
+    pub(super) fn finish(&mut self, cut_short: bool) -> Option<Reach> {
         let killer = self.status().and_then(WaitStatus::terminating_signal);
-        let was_lent = self.take_terminal();
+        let was_lent = self.take_terminal() || self.had_terminal;
         let terminal = self.terminal.as_ref().filter(|terminal| terminal.is_ours())?;
         if cut_short || killer.is_some() {
             terminal.restore_modes();
@@ -163,6 +195,15 @@ impl Job {
 
     fn stopped(&mut self, signal: Signal, deadline: Deadline) {
         let before = std::mem::replace(&mut self.state, State::Stopped);
+        // Only a program that handles Ctrl-Z answers it with STOP. So this is a tool such as
+        // cpulimit, which will continue the command but would not continue us.
+        let is_plain = |command: Process| !command.handles(Signal::TSTP);
+        if signal == Signal::STOP
+            && !matches!(before, State::Stopping(_))
+            && Process::find(self.group).is_some_and(is_plain)
+        {
+            return;
+        }
         let for_terminal = [Signal::TTIN, Signal::TTOU].contains(&signal);
         let was_lent = self.take_terminal();
         if let State::Stopping(ours) = before {
@@ -188,7 +229,7 @@ impl Job {
     }
 
     fn resume(&mut self) {
-        if let State::Ended(_) = self.state {
+        if self.has_ended() {
             return;
         }
         if let Some(terminal) = &mut self.terminal
@@ -221,6 +262,7 @@ fn suspend(signal: Signal, reach: Reach, deadline: Deadline) {
     if under_a_shell() {
         let left = deadline.left().as_secs_f64();
         say!("a stopped job cannot renew its lock: resume it within {left:.1}s, or it is killed");
+        stderr::drain_within(WARNING_PATIENCE);
     }
     signals::suffer(signal, reach);
 }

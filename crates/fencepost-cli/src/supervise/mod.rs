@@ -3,6 +3,9 @@
 mod deadline;
 mod family;
 mod job;
+mod leftovers;
+mod orphans;
+mod process;
 pub(crate) mod signals;
 mod terminal;
 pub(crate) mod watchdog;
@@ -13,64 +16,86 @@ use std::process::Command;
 use std::time::Duration;
 
 use fencepost::{Client, Held};
-use rustix::process::{Signal, WaitStatus};
+use rustix::process::{Pid, Signal, WaitStatus};
 use tokio::time::sleep;
 
 use self::deadline::{Deadline, Notice, now};
 use self::family::Family;
 use self::job::Job;
+use self::leftovers::{Leftovers, UNKILLABLE};
+use self::orphans::Adopter;
+use self::process::Process;
 use self::signals::{Reach, Signals};
 use self::terminal::{Terminal, under_a_shell};
 use self::watchdog::{GLANCE, KILL_PATIENCE, News, Watchdog};
 use crate::exit::{self, Exit, Failure};
+use crate::options::Work;
 use crate::output::{quoted, say};
 
 /// Between TERM and KILL when the lock was taken away, so that a rival may be running already.
 const GRACE_WHEN_TAKEN: Duration = Duration::from_secs(1);
-/// Between TERM and KILL for what a killed command leaves behind. The lock is held meanwhile.
-const GRACE_FOR_LEFTOVERS: Duration = Duration::from_secs(10);
 /// Bounds on how often the watchdog hears of renewals.
 const SHORTEST_TICK: Duration = Duration::from_millis(5);
 const LONGEST_TICK: Duration = Duration::from_secs(1);
 
-/// How a command ended whose lock was held throughout.
+/// How a command ended that did not have to be stopped for a lost lock.
 pub(crate) struct Ended {
     pub exit: Exit,
-    pub by_signal: bool,
+    /// The signal that killed it, or else the one with which we asked it to end.
+    pub cut_short_by: Option<i32>,
 }
 
 struct Supervisor<'a> {
     client: &'a Client,
     held: &'a Held,
     name: &'a str,
+    work: &'a Work,
     signals: &'a mut Signals,
     job: Job,
+    adopter: Adopter,
     family: Family,
     watchdog: Watchdog,
     notice: Notice,
     /// The one that the watchdog has.
     deadline: Deadline,
-    /// When to kill what is left of a command that a signal has ended.
-    sweep_at: Option<Duration>,
+    has_fired: bool,
+    /// Whether the watchdog has signalled work that was still going on.
+    was_stopped: bool,
+    /// The last of INT, QUIT and TERM that we got.
+    told_to_end: Option<Signal>,
+    /// Whether work that does not ignore HUP has got one from us. It often means only "reload".
+    was_hung_up: bool,
+    /// Whether either came when the command itself had already exited.
+    was_told_late: bool,
+    leftovers: Leftovers,
 }
 
-/// Runs the command to its end. After a loss, this returns only once the command has been stopped.
+/// Runs the work to its end. After a loss, this returns only once it has been stopped.
+///
+/// `name` is what the user calls the lock, and `variable` is the command's `FENCEPOST_NAME`.
 pub(crate) async fn supervise(
     client: &Client,
     held: &Held,
     name: &str,
-    words: &[OsString],
+    variable: &str,
+    work: &Work,
     signals: &mut Signals,
 ) -> Result<Ended, Failure> {
-    let [program, arguments @ ..] = words else {
+    let [program, arguments @ ..] = work.command.as_slice() else {
         return Err(Failure::usage("no command is given"));
     };
+    let adopter = Adopter::become_one();
     let mut command = Command::new(program);
-    command.args(arguments);
-    command.env("FENCEPOST_NAME", name).env("FENCEPOST_TOKEN", held.token().to_string());
+    command.args(arguments).envs([
+        ("FENCEPOST_NAME", variable),
+        ("FENCEPOST_LOCK", held.fence_name()),
+        ("FENCEPOST_ISSUER", held.issuer()),
+        ("FENCEPOST_TOKEN", &held.token().to_string()),
+        (orphans::MARK, &adopter.mark),
+    ]);
 
     signals.catch(&job::RELAYED).map_err(Failure::system("catch signals"))?;
-    let watchdog = start_watchdog(client)?;
+    let watchdog = start_watchdog(client, &adopter)?;
     let notice = Notice::new(client.lease(), held.remaining());
     let deadline = notice.deadline(held);
     let job = match watchdog.line().and_then(|line| Job::start(command, line, deadline)) {
@@ -83,11 +108,26 @@ pub(crate) async fn supervise(
     };
     tracing::debug!(pid = job.group.as_raw_pid(), token = %held.token(), "started the command");
 
-    let family = Family::of(job.group);
-    let sweep_at = None;
-    Supervisor { client, held, name, signals, job, family, watchdog, notice, deadline, sweep_at }
-        .run()
-        .await
+    let supervisor = Supervisor {
+        family: Family::of(job.group, adopter.clone(), watchdog.id()),
+        client,
+        held,
+        name,
+        work,
+        signals,
+        job,
+        adopter,
+        watchdog,
+        notice,
+        deadline,
+        has_fired: false,
+        was_stopped: false,
+        was_hung_up: false,
+        was_told_late: false,
+        told_to_end: None,
+        leftovers: Leftovers::NoneYet,
+    };
+    supervisor.run().await
 }
 
 /// Whether a person is there to read our progress.
@@ -96,7 +136,7 @@ pub(crate) fn is_watched() -> bool {
         && Terminal::open().is_none_or(|terminal| terminal.is_ours())
 }
 
-/// How to end for a signal that came before the command started.
+/// How to end for a signal that came while the command itself was not running.
 pub(crate) fn interrupted_by(signal: Signal) -> Exit {
     if signal == Signal::INT && under_a_shell() {
         Exit::Interrupt(Reach::OnlyUs)
@@ -116,48 +156,96 @@ impl Supervisor<'_> {
         let status = outcome?;
         let killer = status.terminating_signal();
         tracing::debug!(status = status.exit_status(), signal = killer, "the command ended");
-        let exit = match (interrupt, killer) {
-            (Some(reach), _) => Exit::Interrupt(reach),
-            (None, Some(signal)) => Exit::of_signal(signal),
-            (None, None) => Exit::of_status(status.exit_status()),
+        let told = self.told_to_end.or(self.was_hung_up.then_some(Signal::HUP));
+        let exit = match (interrupt, killer, told) {
+            (Some(reach), ..) => Exit::Interrupt(reach),
+            (_, Some(signal), _) => Exit::of_signal(signal),
+            // The command's own status says nothing of what it left running and we then stopped.
+            (.., Some(signal)) if self.was_told_late => interrupted_by(signal),
+            _ => Exit::of_status(status.exit_status()),
         };
-        Ok(Ended { exit, by_signal: killer.is_some() })
+        Ok(Ended { exit, cut_short_by: killer.or(told.map(Signal::as_raw)) })
     }
 
-    /// Waits until the command has ended, or must be stopped.
+    /// Waits until the work has ended, or must be stopped.
     async fn watch(&mut self) -> Result<WaitStatus, Failure> {
         loop {
-            self.extend()?;
-            if let Some(status) = self.job.follow(self.deadline) {
-                // Looked at again, since our own TERM may be why it ended.
-                self.extend()?;
-                if self.is_swept(status) {
-                    return Ok(status);
-                }
+            let held = self.extend();
+            let status =
+                if held.is_ok() { self.job.follow(self.deadline) } else { self.job.status() };
+            if let Some(successor) = self.successor() {
+                held?;
+                self.job.pass_to(successor);
+                self.family.follow(successor);
+                continue;
             }
-            let longest = if self.sweep_at.is_some() { GLANCE } else { LONGEST_TICK };
-            let tick = (self.deadline.left() / 4).clamp(SHORTEST_TICK, longest);
-            tokio::select! {
-                biased;
-                _ = self.held.lost() => {}
-                signal = self.signals.next() => {
-                    if signals::ENDING.contains(&signal) {
-                        self.family.survey();
-                    }
-                    self.job.relay(signal);
+            let running = status.is_none().then_some(self.job.group);
+            orphans::reap_all_but(&Vec::from_iter(running.into_iter().chain([self.watchdog.id()])));
+            if let Some(status) = status.filter(|status| self.is_over(*status)) {
+                // Looked at again, since the watchdog's TERM may be why it ended.
+                let held = held.and(self.extend());
+                // A success that came by itself stands, even if we learn of it too late.
+                let stands = status.exit_status() == Some(0) && !self.was_stopped;
+                return if stands { Ok(status) } else { held.map(|()| status) };
+            }
+            held?;
+            self.pause().await;
+        }
+    }
+
+    /// Sleeps until there is something to look at.
+    async fn pause(&mut self) {
+        let longest = self.leftovers.next_look().min(LONGEST_TICK);
+        tokio::select! {
+            biased;
+            _ = self.held.lost() => {}
+            signal = self.signals.next() => self.relay(signal),
+            () = sleep((self.deadline.left() / 4).clamp(SHORTEST_TICK, longest)) => {}
+        }
+    }
+
+    fn relay(&mut self, signal: Signal) {
+        if signals::ENDING.contains(&signal) {
+            self.family.survey();
+            let is_nohup = |one: Process| one.ignores(Signal::HUP);
+            self.was_told_late |= matches!(self.leftovers, Leftovers::Awaited { .. });
+            if signal != Signal::HUP {
+                // One that comes while the leftovers are being ended changes nothing.
+                if !matches!(self.leftovers, Leftovers::Terminated { .. }) {
+                    self.told_to_end = Some(signal);
                 }
-                () = sleep(tick) => {}
+            } else if self.job.has_ended() {
+                self.was_hung_up |= self.family.hang_up();
+            } else {
+                self.was_hung_up |= !Process::find(self.job.group).is_some_and(is_nohup);
             }
         }
+        self.job.relay(signal);
+    }
+
+    /// The process that does the work of a setsid(1) which has exited. flock(1) would wait for it.
+    fn successor(&mut self) -> Option<Pid> {
+        if !std::mem::take(&mut self.job.has_forked_away) || self.work.close {
+            return None;
+        }
+        self.adopter.forked_by_setsid(self.job.group, self.watchdog.id())
     }
 
     /// Passes the latest renewal on to the watchdog, unless it is too late for that.
     fn extend(&mut self) -> Result<(), Failure> {
+        if self.has_fired {
+            return Err(not_renewed(self.name));
+        }
         match self.watchdog.news() {
             News::Nothing => {}
-            News::Fired => return Err(not_renewed(self.name)),
+            News::Fired { on_work } => {
+                (self.has_fired, self.was_stopped) = (true, on_work);
+                return Err(not_renewed(self.name));
+            }
             News::Exited => {
-                std::mem::replace(&mut self.watchdog, start_watchdog(self.client)?).dismiss();
+                let next = start_watchdog(self.client, &self.adopter)?;
+                self.family.watchdog = next.id();
+                std::mem::replace(&mut self.watchdog, next).dismiss();
             }
         }
         let deadline = self.notice.deadline(self.held);
@@ -167,24 +255,15 @@ impl Supervisor<'_> {
         if deadline.left().is_zero() { Err(not_renewed(self.name)) } else { Ok(()) }
     }
 
-    /// A shell that a signal ends does not wait for its children, so we do, and end them too.
-    /// Answers whether the lock can be released.
-    fn is_swept(&mut self, status: WaitStatus) -> bool {
-        // It may have caught the signal and exited. HUP often means only "reload".
-        let was_told_to_end = self.job.passed_on.is_some_and(|signal| signal != Signal::HUP);
-        if !(status.signaled() || was_told_to_end) || !self.family.is_alive() {
-            return true;
+    /// Answers, once the command has ended, whether the lock can be released.
+    fn is_over(&mut self, status: WaitStatus) -> bool {
+        // It may have caught the signal and exited.
+        if status.signaled() || self.told_to_end.is_some() {
+            let told = (self.job.passed_on == Some(Signal::TERM)).then_some(self.job.group);
+            self.leftovers.terminate(&mut self.family, told)
+        } else {
+            self.work.close || self.leftovers.wait(&mut self.family, self.name)
         }
-        match self.sweep_at {
-            None => {
-                // A second TERM could cut short the clean-up that the first began.
-                let told = (self.job.passed_on == Some(Signal::TERM)).then_some(self.job.group);
-                self.family.signal_all_but(told, Signal::TERM);
-            }
-            Some(sweep_at) if now() >= sweep_at => self.family.signal(Signal::KILL),
-            Some(_) => {}
-        }
-        now() >= *self.sweep_at.get_or_insert(now() + GRACE_FOR_LEFTOVERS) + KILL_PATIENCE
     }
 
     /// Has the watchdog stop the command, and does so itself if the watchdog cannot.
@@ -210,7 +289,7 @@ impl Supervisor<'_> {
         let give_up_at = now() + KILL_PATIENCE;
         while self.family.is_alive() {
             if now() >= give_up_at {
-                return say!("some of the command's processes could not be killed, and still run");
+                return say!("{UNKILLABLE}");
             }
             self.family.signal(Signal::KILL);
             sleep(GLANCE).await;
@@ -219,8 +298,9 @@ impl Supervisor<'_> {
     }
 }
 
-fn start_watchdog(client: &Client) -> Result<Watchdog, Failure> {
-    Watchdog::start(client.liveness_file()).map_err(Failure::system("start a watchdog process"))
+fn start_watchdog(client: &Client, adopter: &Adopter) -> Result<Watchdog, Failure> {
+    Watchdog::start(client.liveness_file(), adopter)
+        .map_err(Failure::system("start a watchdog process"))
 }
 
 fn not_renewed(name: &str) -> Failure {
@@ -236,8 +316,11 @@ fn cannot_run(program: &OsString, error: &io::Error) -> Failure {
     let program = program.to_string_lossy();
     let is_shell_line = missing && program.contains([' ', '=']);
     let hint = if is_shell_line { "; for a shell line, use sh -c" } else { "" };
-    Failure::new(
-        if missing { exit::NOT_FOUND } else { exit::NOT_EXECUTABLE },
-        format!("cannot run {}: {error}{hint}", quoted(&program)),
-    )
+    let code = match error.raw_os_error() {
+        _ if missing => exit::NOT_FOUND,
+        // The system is short of something, and the program is not to blame.
+        Some(libc::EAGAIN | libc::ENOMEM | libc::EMFILE | libc::ENFILE) => exit::OTHER,
+        _ => exit::NOT_EXECUTABLE,
+    };
+    Failure::new(code, format!("cannot run {}: {error}{hint}", quoted(&program)))
 }

@@ -2,6 +2,8 @@
 #![allow(unsafe_code)]
 
 use std::io;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::task::Poll;
 use std::{mem, ptr};
 
@@ -63,6 +65,27 @@ pub(crate) fn suffer(signal: Signal, reach: Reach) {
     // SAFETY: it takes no pointer. Unlike kill(2), it takes effect before it returns.
     unsafe { libc::raise(signal.as_raw()) };
     exchange(signal, Some(&before));
+}
+
+/// Whether our parent left PIPE ignored, as systemd does. Rust hides that, and resets it for children.
+static PIPE_WAS_IGNORED: AtomicBool = AtomicBool::new(false);
+
+// SAFETY: the loader calls it before `main`, and it needs nothing of Rust's runtime.
+#[cfg(target_os = "linux")]
+#[unsafe(link_section = ".init_array")]
+#[used]
+static NOTE_PIPE: extern "C" fn() = {
+    extern "C" fn note() {
+        PIPE_WAS_IGNORED.store(exchange(Signal::PIPE, None).sa_sigaction == libc::SIG_IGN, Relaxed);
+    }
+    note
+};
+
+/// For a child between fork and exec.
+pub(super) fn restore_pipe() {
+    if PIPE_WAS_IGNORED.load(Relaxed) {
+        ignore(Signal::PIPE);
+    }
 }
 
 pub(super) fn ignore(signal: Signal) {

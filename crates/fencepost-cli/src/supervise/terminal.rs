@@ -5,7 +5,7 @@ use std::io::{self, IsTerminal};
 use std::sync::Arc;
 
 use rustix::io::Errno;
-use rustix::process::{Pid, test_kill_process_group};
+use rustix::process::{Pid, getpid, test_kill_process_group};
 use rustix::termios::{OptionalActions, Termios, tcgetattr, tcgetpgrp, tcsetattr, tcsetpgrp};
 
 use super::signals::despite_background;
@@ -70,11 +70,16 @@ pub(super) fn our_group() -> Option<Pid> {
     Pid::from_raw(unsafe { libc::getpgrp() })
 }
 
-/// Whether there is a terminal, and someone else leads its session.
+/// As [`our_group`].
 #[allow(unsafe_code)]
+pub(super) fn our_session() -> Option<Pid> {
+    // SAFETY: it takes no pointer, and cannot fail for this process.
+    Pid::from_raw(unsafe { libc::getsid(0) })
+}
+
+/// Whether there is a terminal, and someone else leads its session.
 pub(super) fn under_a_shell() -> bool {
-    // SAFETY: neither takes a pointer.
-    Terminal::open().is_some() && unsafe { libc::getsid(0) != libc::getpid() }
+    Terminal::open().is_some() && our_session() != Some(getpid())
 }
 
 /// Whether the terminal is our input and output, so that no other part of a pipeline can want it.

@@ -13,14 +13,16 @@ use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::process::{Pid, Signal};
+use rustix::process::{Pid, Signal, getpid};
 
 use super::deadline::{Deadline, now};
-use super::family::{Family, parse_pid};
+use super::family::Family;
+use super::orphans::Adopter;
+use super::process::parse_pid;
 use super::signals;
 use super::terminal::{Terminal, our_group};
 
-/// The first argument of a watchdog. The second is our process group.
+/// The first argument of a watchdog. Then come our process group, and the [`Adopter`].
 pub(crate) const ARGUMENT: &str = "__watchdog";
 /// Unlike ours, so that `pkill -9 fencepost` spares it.
 const NAME: &str = "lock-watchdog";
@@ -45,13 +47,16 @@ pub(super) struct Line(UnixStream);
 pub(super) enum News {
     Nothing,
     /// The deadline has passed. This is sent before any signal, and is read only once.
-    Fired,
+    Fired {
+        /// Otherwise the work had ended by itself.
+        on_work: bool,
+    },
     Exited,
 }
 
 impl Watchdog {
     /// While it lives it keeps `liveness` open, so that `local:` does not take us for dead.
-    pub(super) fn start(liveness: Option<&File>) -> io::Result<Self> {
+    pub(super) fn start(liveness: Option<&File>, adopter: &Adopter) -> io::Result<Self> {
         let (ours, theirs) = UnixStream::pair()?;
         ours.set_nonblocking(true)?;
         // This path still works if an upgrade has replaced our file while we waited.
@@ -62,13 +67,18 @@ impl Watchdog {
         let process = Command::new(program)
             .arg0(NAME)
             .arg(ARGUMENT)
-            .args(our_group().map(|group| group.to_string()))
+            .arg(Pid::as_raw(our_group()).to_string())
+            .args(adopter.to_words())
             .process_group(0)
             .stdin(OwnedFd::from(theirs))
             .stdout(liveness.map(File::try_clone).transpose()?.map_or(Stdio::null(), Stdio::from))
             .stderr(Stdio::null())
             .spawn()?;
         Ok(Self { process, line: Line(ours) })
+    }
+
+    pub(super) fn id(&self) -> Pid {
+        Pid::from_child(&self.process)
     }
 
     pub(super) fn line(&self) -> io::Result<Line> {
@@ -81,8 +91,9 @@ impl Watchdog {
     }
 
     pub(super) fn news(&self) -> News {
-        match (&self.line.0).read(&mut [0]) {
-            Ok(1..) => News::Fired,
+        let mut byte = [0];
+        match (&self.line.0).read(&mut byte) {
+            Ok(1..) => News::Fired { on_work: byte != [0] },
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => News::Nothing,
             Ok(0) | Err(_) => News::Exited,
         }
@@ -134,32 +145,39 @@ pub(crate) fn serve() -> io::Result<()> {
     #[cfg(target_os = "linux")]
     let _ = std::fs::write("/proc/self/comm", NAME);
 
-    let parents_group = std::env::args().nth(2).and_then(|group| parse_pid(&group));
+    let mut words = std::env::args().skip(2);
+    let parents_group = words.next().and_then(|group| parse_pid(&group));
+    let adopter = Adopter::from_words(words).ok_or(io::ErrorKind::InvalidInput)?;
     let Some((group, mut deadline)) = line.receive() else { return Ok(()) };
-    let mut family = Family::of(group);
+    let mut family = Family::of(group, adopter, getpid());
     let mut fired = false;
     loop {
+        family.track();
         let pause = if fired {
             deadline.kill_at.saturating_sub(now()).min(GLANCE)
         } else {
             deadline.left().min(LONGEST_SLEEP)
         };
         if line.is_readable_within(pause) {
-            let Some((_, next)) = line.receive() else {
+            let Some((command, next)) = line.receive() else {
                 // A script that ran fencepost cannot take the terminal back by itself.
                 let terminal = Terminal::open().filter(|terminal| terminal.serves(group));
                 if let Some((terminal, owner)) = terminal.zip(parents_group) {
                     terminal.give_to(owner);
                 }
+                // Those that are known come first, since reading an environment can block.
+                family.signal(Signal::KILL);
+                family.add_marked();
                 break;
             };
+            family.follow(command);
             // Once fired, a renewal comes too late.
             if !fired || next.kill_at < deadline.kill_at {
                 deadline = next;
             }
         } else if !fired && deadline.left().is_zero() {
             fired = true;
-            let _ = (&line.0).write_all(&[1]);
+            let _ = (&line.0).write_all(&[family.worker().is_some().into()]);
             if now() < deadline.kill_at {
                 family.signal(Signal::TERM);
                 // A stopped process cannot act on TERM.

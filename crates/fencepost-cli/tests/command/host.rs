@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{Read, Seek, Write};
+use std::os::fd::AsRawFd;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
@@ -70,7 +71,8 @@ impl Host {
     pub(crate) fn command(&self, program: &str) -> Command {
         let ours = Path::new(env!("CARGO_BIN_EXE_fencepost")).parent().unwrap();
         let mut command = Command::new(program);
-        command.current_dir(&self.dir).env_clear().env("HOME", self.dir.path());
+        command.current_dir(&self.dir).env_clear().env("FENCEPOST_SETTINGS", "/dev/null");
+        testkit::local::at_home(&mut command, self.dir.path());
         command.env("PATH", format!("{}:/usr/bin:/bin", ours.display()));
         command.env("FENCEPOST_STORE", &self.store);
         // SAFETY: the closure only makes system calls.
@@ -148,6 +150,12 @@ impl Host {
         fs::read_to_string(self.path(file)).unwrap()
     }
 
+    /// The process id that the command writes there.
+    pub(crate) fn pid_in(&self, file: &str) -> u32 {
+        until(&format!("{file} has a line"), || self.has(file) && self.read(file).ends_with('\n'));
+        self.read(file).trim().parse().unwrap()
+    }
+
     pub(crate) fn write(&self, file: &str, text: &str) {
         fs::write(self.path(file), text).unwrap();
     }
@@ -164,6 +172,11 @@ impl Running {
 
     pub(crate) fn feed(&mut self, text: &str) {
         self.child.stdin.as_mut().unwrap().write_all(text.as_bytes()).unwrap();
+    }
+
+    /// What it has written to stderr so far.
+    pub(crate) fn said(&self) -> String {
+        fs::read_to_string(format!("/proc/self/fd/{}", self.stderr.as_raw_fd())).unwrap()
     }
 
     /// Closes its stdin and waits for its end.

@@ -150,6 +150,33 @@ fn a_job_left_stopped_is_killed_before_the_next_holder_runs() {
 }
 
 #[test]
+fn a_command_that_is_stopped_and_continued_from_elsewhere_finishes() {
+    let host = host();
+    let mut pty = Pty::bash(&host);
+    pty.enter("fencepost run x --lease 2s -- sh chat").expect("listening");
+    send(host.pid_in("pids"), Signal::STOP);
+    host.call("run x -w 2.5 -- true").exits(75);
+    send(host.pid_in("pids"), Signal::CONT);
+    pty.enter("one").expect("got-one").press(CTRL_D).exits(0);
+}
+
+#[test]
+fn ctrl_c_ends_the_work_that_a_command_left_in_the_background() {
+    let host = host();
+    let mut pty = Pty::bash(&host);
+    pty.enter("fencepost run x -- sh -c 'sh nap &'").expect("waiting for process");
+    pty.press(CTRL_C).exits(130);
+    host.call("run x -n -- sh survivors").exits(0).prints("");
+    pty.enter("fencepost run x -- setsid sh nap").expect("napping");
+    until("fencepost has the terminal", || {
+        let holder = &host.status("x")[0]["holders"][0]["pid"];
+        let stat = std::fs::read_to_string(format!("/proc/{holder}/stat")).unwrap();
+        stat.split(' ').nth(7) == Some(&holder.to_string())
+    });
+    pty.press(CTRL_C).exits(130);
+}
+
+#[test]
 fn ctrl_z_does_not_hang_a_session_with_no_shell() {
     let host = host();
     let mut pty = Pty::running(&host, "exec fencepost run x -- sh chat");

@@ -3,6 +3,7 @@
 
 mod host;
 mod job_control;
+mod leftovers;
 mod once;
 mod operate;
 mod pty;
@@ -13,6 +14,7 @@ mod redis;
 mod released;
 mod run;
 mod schema;
+mod settings;
 mod stores;
 mod supervision;
 mod usage;

@@ -2,7 +2,7 @@
 
 use rustix::process::Signal;
 
-use crate::host::{Host, until};
+use crate::host::{Host, state_of, until};
 
 #[test]
 fn ten_callers_at_once_run_the_command_one_time() {
@@ -94,4 +94,95 @@ fn a_key_that_is_forgotten_runs_again() {
     running.finish().exits(0);
     host.call("once day --forget").exits(0).prints("").says_nothing();
     host.call("once day -- echo ran").exits(0).prints("ran\n").says_nothing();
+}
+
+#[test]
+fn a_run_that_was_told_to_stop_is_interrupted_whatever_it_exits_with() {
+    for (name, signal, own, code) in [
+        ("TERM", Signal::TERM, 0, 143),
+        ("INT", Signal::INT, 0, 130),
+        ("HUP", Signal::HUP, 0, 129),
+        ("TERM", Signal::TERM, 3, 3),
+    ] {
+        let host = Host::new();
+        host.write(
+            "job",
+            &format!("trap 'exit {own}' {name}; touch ready; while :; do sleep 0.05; done"),
+        );
+        let running = host.start("once day -- sh job");
+        host.wait_for("ready");
+        running.signal(signal);
+        running.wait().exits(code);
+        host.call("once day -- echo ran").exits(0).prints("ran\n").says("stopped midway");
+    }
+}
+
+#[test]
+fn a_hangup_does_not_interrupt_a_command_under_nohup() {
+    let host = Host::new();
+    let running = host.start("once day -- nohup sh -c 'touch ready; cat'");
+    host.wait_for("ready");
+    running.signal(Signal::HUP);
+    host.call("once day -n -- true").exits(75);
+    running.finish().exits(0);
+    host.call("once day -- echo ran").exits(0).prints("");
+}
+
+#[test]
+fn a_success_while_we_are_stopped_is_recorded_but_not_one_that_the_watchdog_forced() {
+    for (ends_by_itself, code, next) in [(true, 0, ""), (false, 76, "ran\n")] {
+        let host = Host::new();
+        host.write(
+            "job",
+            "trap 'exit 0' TERM; echo $$ > pids; until [ -e go ]; do sleep 0.02; done",
+        );
+        let running = host.start("once day --lease 3s -- sh job");
+        let command = host.pid_in("pids");
+        running.signal(Signal::STOP);
+        if ends_by_itself {
+            host.write("go", "");
+        }
+        until("the command has ended", || state_of(command) == Some('Z'));
+        until("the lease has run out", || host.status("") == serde_json::json!([]));
+        running.signal(Signal::CONT);
+        running.wait().exits(code);
+        host.call("once day -- echo ran").exits(0).prints(next);
+    }
+}
+
+#[test]
+fn a_stalled_stderr_delays_no_record_and_no_exit() {
+    let host = Host::new();
+    // Nobody reads the pipe, and the command fills it to the last byte.
+    host.write("fill", "dd if=/dev/zero of=pipe bs=1 oflag=nonblock 2>/dev/null; exec \"$@\"");
+    host.shell("mkfifo pipe").finish().exits(0);
+    host.call("once day -vv -- sh fill true 2<>pipe").exits(0);
+    host.call("once day -- echo ran").exits(0).prints("");
+    host.call("run x --lease 2s -- sh fill sh -c 'fencepost break x --force; sleep 120' 2<>pipe")
+        .exits(76);
+}
+
+#[test]
+fn with_no_retry_an_interrupted_key_is_refused_until_it_is_settled() {
+    let host = Host::new();
+    host.call("status --interrupted").exits(0).prints("").says("no run is interrupted");
+    host.call("once failed --no-retry -- false").exits(1);
+    for key in ["paid", "unpaid"] {
+        host.call(&format!("once {key} --no-retry -- sh -c 'kill -9 $$'")).exits(137);
+        host.call(&format!("once {key} --no-retry -- echo ran"))
+            .exits(65)
+            .prints("")
+            .says("--forget");
+    }
+    let listed = host.status("--interrupted");
+    let keys: Vec<_> = listed.as_array().unwrap().iter().map(|run| &run["key"]).collect();
+    assert_eq!(keys, ["paid", "unpaid"]);
+    assert!(host.call("status --interrupted").exits(0).stdout.contains("fencepost once  unpaid  "));
+
+    host.call("once paid -- true").exits(0);
+    host.call("once unpaid --forget").exits(0);
+    assert_eq!(host.status("--interrupted"), serde_json::json!([]));
+    for (key, output) in [("paid", ""), ("unpaid", "ran\n"), ("failed", "ran\n")] {
+        host.call(&format!("once {key} --no-retry -- echo ran")).exits(0).prints(output);
+    }
 }

@@ -22,7 +22,7 @@ fn status_as_json_has_every_field_of_holders_and_waiters() {
     let entry = |mode: &str, pid: u32, label: Option<&str>| {
         json!([{
             "mode": mode, "token": null, "host": gethostname::gethostname().to_str(), "pid": pid,
-            "label": label, "age_ms": null, "foreign": false,
+            "label": label, "age_ms": null, "foreign": false, "broken": false,
         }])
     };
     let holders = entry("exclusive", holder.id(), Some("nightly"));
@@ -62,7 +62,7 @@ fn the_table_is_aligned_by_what_a_terminal_shows() {
 #[test]
 fn no_name_or_label_gets_an_escape_code_to_the_terminal() {
     let host = Host::new();
-    let nasty = "a\x1b[2J\x1b]0;b\x07\r\nc\td\x7f\u{9b}31m\u{202e}e\u{e0041}";
+    let nasty = "a\x1b[2J\x1b]0;b\x07\nc\td\x7f\u{9b}31m\u{202e}e\u{e0041}";
     let _holder = host.hold(&format!("run '{nasty}' --label '{nasty}'"));
     let lock = &host.status("")[0];
     assert_eq!((&lock["name"], &lock["holders"][0]["label"]), (&json!(nasty), &json!(nasty)));
@@ -104,10 +104,35 @@ fn break_by_token_removes_only_that_holder_and_the_queue_moves_on() {
 }
 
 #[test]
+fn after_a_break_the_next_holder_runs_only_when_the_old_one_is_gone() {
+    let host = Host::new();
+    let holder = host.hold_stubbornly("run x --lease 4s");
+    let next = host.start("run x -- sh survivors");
+    host.wait_for_waiters("x", 1);
+    host.call("break x --force").exits(0).says("will be free when");
+    next.finish().exits(0).prints("");
+    holder.wait().exits(76);
+}
+
+#[test]
+fn a_broken_holder_is_shown_until_break_now_removes_it() {
+    let host = Host::new();
+    let holder = host.hold("run x --lease 1h");
+    host.call("break x --force").exits(0);
+    let shown = &host.status("x")[0]["holders"][0];
+    assert_eq!((&shown["broken"], &shown["pid"]), (&json!(true), &json!(holder.id())));
+    assert!(host.call("status").exits(0).stdout.contains("x     broken"));
+    host.call("run x -n -- true").exits(75);
+    host.call("break x --force --now").exits(0).says_nothing();
+    host.call("run x -n -- true").exits(0);
+    holder.finish().exits(76);
+}
+
+#[test]
 fn break_by_force_removes_every_holder() {
     let host = Host::new();
     let _readers = (host.hold("run x -s"), host.hold("run x -s"));
-    assert_eq!(host.call("break x --force").exits(0).stdout.lines().count(), 2);
+    assert_eq!(host.call("break x --force --now").exits(0).stdout.lines().count(), 2);
     host.call("break x --force").exits(0).prints("").says("nothing changed");
 }
 

@@ -42,6 +42,8 @@ async fn a_foreign_holder_is_shown_as_such_and_can_be_broken() {
     assert_eq!((&holder["foreign"], &holder["token"]), (&json!(true), &json!(null)));
     host.call("run x -n -- true").exits(75).says("foreign");
     host.call("break x --force").exits(0);
+    host.call("run x -n -- true").exits(75);
+    host.call("break x --force --now").exits(0);
     host.call("run x -n -- true").exits(0);
 }
 

@@ -36,7 +36,8 @@ fn the_command_gets_the_name_and_a_rising_token() {
 fn the_command_inherits_our_descriptors_and_ignored_signals_but_nothing_else() {
     let host = Host::new();
     host.write("look", "ls /proc/self/fd; grep -E '^Sig(Ign|Blk)' /proc/self/status");
-    let through = |wrapper| host.shell(&format!("trap '' HUP; {wrapper} sh look 7<look")).finish();
+    let through =
+        |wrapper| host.shell(&format!("trap '' HUP PIPE; {wrapper} sh look 7<look")).finish();
     through("fencepost run x --").exits(0).prints(&through("").stdout);
 }
 

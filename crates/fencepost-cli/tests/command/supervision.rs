@@ -52,6 +52,16 @@ fn a_command_that_a_signal_kills_gives_128_plus_the_signal() {
 }
 
 #[test]
+fn as_a_systemd_unit_we_die_of_the_term_that_ended_the_command_after_the_release() {
+    let host = Host::new();
+    let unit = host.shell("SYSTEMD_EXEC_PID=$$ exec fencepost run x -- sh -c 'touch ready; cat'");
+    host.wait_for("ready");
+    unit.signal(Signal::TERM);
+    assert_eq!(unit.wait().says_nothing().code, None);
+    assert_eq!(host.status("x"), json!([]));
+}
+
+#[test]
 fn the_lock_is_kept_while_the_children_of_a_stopped_shell_clean_up() {
     for parent in ["sh child; true", r#"trap "exit 143" TERM; sh child & wait"#] {
         let host = Host::new();
@@ -77,14 +87,6 @@ fn what_a_killed_command_leaves_behind_is_killed_before_the_release() {
     holder.signal(Signal::INT);
     host.call("run x -- sh survivors").exits(0).prints("");
     holder.finish().exits(130);
-}
-
-#[test]
-fn a_daemon_that_the_command_starts_is_left_alone_and_keeps_no_lock() {
-    let host = Host::new();
-    host.call("run x --lease 5m -- sh -c 'sleep 120 & echo $! > pids'").exits(0);
-    let daemon = host.call("run x -n -- sh survivors").exits(0).stdout;
-    send(daemon.trim().parse().unwrap(), Signal::KILL);
 }
 
 #[test]

@@ -24,6 +24,7 @@ fn bad_input_gives_2_and_its_cause_and_runs_nothing() {
         ("run x -n -w 1", "cannot be used with"),
         ("run x -w soon", "not a duration"),
         ("run x -w -1", "negative"),
+        ("run x -w '18446744073709551615s 1000ms'", "out of range"),
         ("run x -E 256", "256"),
         ("run x --lease 10ms", "too short"),
         ("run x --lease 2days", "too long"),
@@ -35,6 +36,19 @@ fn bad_input_gives_2_and_its_cause_and_runs_nothing() {
         ("once ''", "key"),
         (&format!("once {long}"), "4096"),
         ("once k --forget", "cannot be used with"),
+        ("run 'backup\r'", r#""backup\r" has a stray '\r', as a file with CRLF"#),
+        ("run 'backup\n'", r"stray '\n'"),
+        ("run 'backup '", "stray ' '"),
+        ("run '\u{feff}backup'", "byte order mark"),
+        ("run 'backup\u{a0}'", r"stray '\u{a0}'"),
+        ("once 'report\r'", r#"key "report\r""#),
+        ("once 'report\r-monday'", "CRLF"),
+        ("once 're\u{200b}port'", r"stray '\u{200b}'"),
+        ("run x --namespace 'shop\r'", r"'\r'"),
+        ("run x --namespace '\u{feff}shop'", r"'\u{feff}'"),
+        ("run x --store '\u{feff}local:store'", r"invisible character '\u{feff}'"),
+        ("run x --store 'local:store\r/locks'", r"invisible character '\r'"),
+        ("run x --store 'local:store\u{200b}'", "invisible character"),
         ("once k --keep 0", "kept from"),
         ("once k --keep 1M", "minutes or months"),
     ] {
@@ -57,8 +71,8 @@ fn bad_input_gives_2_and_its_cause_and_runs_nothing() {
         host.call(arguments).exits(2).says(cause).prints("");
     }
     assert!(!host.has("ran"));
-    let unknown = host.call("run x -o -- true").exits(2).stderr;
-    assert!(!unknown.contains("-- -o"), "{unknown}");
+    let unknown = host.call("run x -q -- true").exits(2).stderr;
+    assert!(!unknown.contains("-- -q"), "{unknown}");
 }
 
 #[test]

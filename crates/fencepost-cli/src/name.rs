@@ -1,0 +1,33 @@
+//! Keeps a stray character, as files and clipboards add them, from making a name another lock.
+//!
+//! The library takes any text. Here a name has come through a shell, and maybe out of a file with
+//! CRLF line ends on one host only.
+
+use crate::exit::Failure;
+use crate::output::quoted;
+
+/// Refuses a lock name or a key that looks like another. `what` says which it is.
+pub(crate) fn check(what: &str, name: &str) -> Result<(), Failure> {
+    let at_an_end = [name.chars().next(), name.chars().next_back()].into_iter().flatten();
+    let stray = at_an_end
+        .filter(|one| one.is_whitespace() || is_unseen(*one))
+        // "$JOB-$DATE" moves them to the middle, where other invisible characters can be meant.
+        .chain(name.chars().filter(|one| ['\r', '\u{200b}', '\u{feff}'].contains(one)))
+        .next();
+    let Some(stray) = stray else { return Ok(()) };
+    let origin = match stray {
+        '\r' => ", as a file with CRLF line ends leaves it",
+        '\u{feff}' => ", as a file with a byte order mark leaves it",
+        _ => "",
+    };
+    Err(Failure::usage(format!(
+        "the {what} {} has a stray {stray:?}{origin}: remove it, or callers without it are not kept out",
+        quoted(name)
+    )))
+}
+
+/// Control characters, the soft hyphen, those of no width, and marks of direction.
+pub(crate) fn is_unseen(character: char) -> bool {
+    character.is_control()
+        || matches!(character, '\u{ad}' | '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2060}'..='\u{2069}' | '\u{feff}')
+}
