@@ -191,3 +191,46 @@ async fn write(
     }
     writer.commit().await.map(drop)
 }
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use testkit::deployment::Deployment;
+    use testkit::zookeeper::{Options, Server};
+
+    use super::*;
+    use crate::store::{Context, Events, Identity, StoreUrl};
+
+    /// A client does this once an hour, which is too seldom for a test of the public API.
+    #[tokio::test]
+    #[ignore = "needs zookeeper: run scripts/test"]
+    async fn a_record_that_is_swapped_for_itself_is_kept_and_indexed_anew() {
+        const HOUR: Duration = Duration::from_secs(3600);
+        let server = Server::launch(Options::new()).await;
+        let (identity, (events, _)) = (Identity::new().unwrap(), Events::channel());
+        let (url, context) =
+            (StoreUrl::parse(&server.url()), Context { identity, lease: HOUR, events });
+        let store = super::super::connect(url.unwrap(), context).await.unwrap();
+        let name = Name::stored("run:1");
+        let record = Record { version: 7, body: b"started".as_slice().into() };
+
+        let mut expiries = Vec::new();
+        for (expected, keep) in [(None, HOUR), (Some(7), 3 * HOUR), (Some(7), 3 * HOUR)] {
+            let op = RecordOp::Swap { expected, new: Some((record.clone(), keep)) };
+            let replies = store.records(&[RecordRequest { name: name.clone(), op }]).await.unwrap();
+            assert!(matches!(replies[..], [Ok(RecordReply::Swapped)]), "{replies:?}");
+            let (data, _) = server.session().await.get_data(&path_of(&name)).await.unwrap();
+            let stored = Stored::decode(&data, "").unwrap();
+            let mut entries = server.nodes().await;
+            entries.retain(|node| node.ends_with("/7-run:1"));
+            assert_eq!(entries, [stored.index_entry(&name)]);
+            expiries.push(stored.expires);
+        }
+        assert!(expiries[1] - expiries[0] >= server_clock::millis(2 * HOUR), "{expiries:?}");
+
+        assert_eq!(store.find_records("run:", "start").await.unwrap(), [(name, record)]);
+        assert_eq!(store.find_records("run:", "finish").await.unwrap(), []);
+        assert_eq!(store.find_records("job:", "start").await.unwrap(), []);
+    }
+}

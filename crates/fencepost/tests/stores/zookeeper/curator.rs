@@ -43,7 +43,7 @@ async fn locks_are_shared_with_each_version() {
         }
         scene.tokens_rise_in_one_series().await;
         scene.a_revocation_grants_nothing().await;
-        scene.status_shows_java_and_break_removes_it().await;
+        scene.its_broken_holder_keeps_both_sides_out().await;
         scene.a_namespace_is_curators(variant).await;
         scene.one_counter_loses_no_update().await;
         use_everything(&scene.server.url()).await;
@@ -136,18 +136,6 @@ impl Scene {
         assert!(is_busy(&self.client, "/revoked").await);
         guard.check().unwrap();
         hand_over(guard, waiter).await.release().await.unwrap();
-    }
-
-    async fn status_shows_java_and_break_removes_it(&self) {
-        self.peer_says("lock mutex /stuck", "held").await;
-        let waiter = Waiter::for_mutex(&self.client, "/stuck").await;
-        let [holder] = &self.client.status("/stuck").await.unwrap().holders[..] else {
-            panic!("not one holder")
-        };
-        assert!(holder.foreign && holder.mode == Mode::Exclusive, "{holder:?}");
-        let broken = self.client.break_lock("/stuck", holder.token.unwrap()).await.unwrap();
-        assert!(broken.is_some_and(|it| it.foreign));
-        waiter.granted().await.release().await.unwrap();
     }
 
     async fn a_namespace_is_curators(&self, variant: &str) {

@@ -38,7 +38,7 @@ async fn format_1_is_read_and_carried_on() {
     assert_eq!((holder.label.as_deref(), holder.foreign), (Some("checkout"), false));
 
     let waiter = Waiter::for_mutex(&client, "stock/42").await;
-    client.force_break("stock/42").await.unwrap();
+    client.force_break("stock/42").now().await.unwrap();
     assert!(Some(waiter.granted().await.token()) > holder.token);
     let second = client.semaphore("exports", 2).try_acquire().await.unwrap();
     assert!(second.is_some());

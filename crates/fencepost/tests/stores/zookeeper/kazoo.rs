@@ -50,6 +50,7 @@ async fn locks_are_shared_with_kazoo() {
     scene.peer_says("token mutex /tokens", &holder.to_string()).await;
     assert!(i64::from(holder) > earlier);
 
+    scene.its_broken_holder_keeps_both_sides_out().await;
     scene.one_counter_loses_no_update().await;
 }
 

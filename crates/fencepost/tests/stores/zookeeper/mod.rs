@@ -1,6 +1,7 @@
 //! ZooKeeper: its ensembles, its access control, and Curator and kazoo beside us.
 
 mod access;
+mod breaking;
 mod curator;
 mod ensemble;
 mod formats;

@@ -3,7 +3,7 @@
 use std::fs;
 use std::time::Duration;
 
-use fencepost::{Acquire, Client, ErrorKind};
+use fencepost::{Acquire, Client, ErrorKind, Mode};
 use futures_util::future::{join, join_all};
 use testkit::deployment::Deployment;
 use testkit::process::Talker;
@@ -89,6 +89,23 @@ impl Scene {
         assert_eq!(election.leader().await.unwrap().unwrap().value, id);
         self.peer_says(&format!("unlock {theirs} {path}"), "released").await;
         let _leadership = wait::within("we lead", election.campaign("rust")).await.unwrap();
+    }
+
+    pub(super) async fn its_broken_holder_keeps_both_sides_out(&self) {
+        self.peer_says("lock mutex /stuck", "held").await;
+        let [holder] = &self.client.status("/stuck").await.unwrap().holders[..] else {
+            panic!("not one holder")
+        };
+        assert!(holder.foreign && holder.mode == Mode::Exclusive, "{holder:?}");
+        let token = holder.token.unwrap();
+        assert!(self.client.break_lock("/stuck", token).await.unwrap().is_some());
+        self.peer_says("unlock mutex /stuck", "released").await;
+        self.peer_says("try mutex /stuck", "busy").await;
+
+        let waiter = Waiter::for_mutex(&self.client, "/stuck").await;
+        let evicted = self.client.break_lock("/stuck", token).now().await.unwrap();
+        assert!(evicted.is_some_and(|it| it.foreign && it.broken));
+        waiter.granted().await.release().await.unwrap();
     }
 
     pub(super) async fn one_counter_loses_no_update(&self) {
