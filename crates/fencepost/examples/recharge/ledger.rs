@@ -72,7 +72,8 @@ impl Trial<'_> {
     ) -> Result<bool> {
         let Self { pool, client, options } = self;
         self.open_orders().await?;
-        let batch = fastrand::u32(..);
+        // `once` remembers a payment for good, so each run needs new ones.
+        let batch = fastrand::u64(..);
         for order in 0..options.orders.into() {
             let callback =
                 Callback { pool, client, order, payment: format!("payment/{batch}-{order}") };

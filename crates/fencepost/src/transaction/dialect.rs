@@ -1,7 +1,7 @@
 //! Where the three databases' SQL and error codes differ.
 
-use super::schema;
 use super::session::Cause;
+use super::{schema, schemas};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Dialect {
@@ -45,13 +45,7 @@ impl Dialect {
     /// Creates the tables that are missing, safely beside others who do the same.
     pub(super) fn creation(self) -> String {
         match self {
-            Self::Postgres => {
-                format!(
-                    "SELECT pg_advisory_xact_lock({}); {}",
-                    schema::CREATION_LOCK,
-                    schema::POSTGRES
-                )
-            }
+            Self::Postgres => schemas::creation(),
             Self::MySql => schema::MYSQL.into(),
             Self::Sqlite => schema::SQLITE.into(),
         }
@@ -64,13 +58,17 @@ impl Dialect {
             (Self::Postgres, "55P03" | "57014") => Cause::Timeout,
             (Self::Postgres, "42P01") => Cause::MissingTable,
             (Self::Postgres, "42501" | "28000" | "28P01") => Cause::Denied,
-            (Self::Postgres, "25P03") => Cause::Disconnected,
+            (Self::Postgres, schemas::ELSEWHERE) => Cause::OtherSchema,
+            (Self::Postgres, "25P03" | "25P04") => Cause::Disconnected,
             (Self::Postgres, _) if code.starts_with("08") || code.starts_with("57P") => {
                 Cause::Disconnected
             }
-            // 1020 is MariaDB's snapshot check. 1305, a missing savepoint, shows that the server
-            // has ended the transaction without the driver's knowing.
-            (Self::MySql, "1213" | "1020" | "1305") => Cause::Conflict,
+            // 1020 is MariaDB's snapshot check, and 3101 Group Replication's.
+            (Self::MySql, "1213" | "1020" | "3101") => Cause::Conflict,
+            // The server has ended the transaction without the driver's knowing. The word is not
+            // translated, and the same number also stands for a missing procedure.
+            (Self::MySql, "1305") if message.contains("SAVEPOINT") => Cause::Conflict,
+            (Self::MySql, "1193") => Cause::UnknownSetting,
             (Self::MySql, "1205" | "1969") => Cause::Timeout,
             (Self::MySql, "1146") => Cause::MissingTable,
             (Self::MySql, "1044" | "1045" | "1142" | "1143") => Cause::Denied,

@@ -8,7 +8,7 @@ use sqlx_core::transaction::TransactionManager;
 
 use super::dialect::Dialect;
 use super::session::{Cause, Failure, Reply, Session};
-use crate::error::{Error, ErrorKind};
+use crate::error::Retryable;
 
 /// An sqlx 0.9 `Transaction` on one of the [`SqlDatabase`]s. It cannot be implemented elsewhere.
 pub trait SqlTransaction: Connected {
@@ -37,7 +37,7 @@ pub trait Lender: Sync {
 }
 
 macro_rules! support {
-    ($database:ty, $connection:ty, $dialect:expr) => {
+    ($database:ty, $connection:ty, $dialect:expr $(, $particular:item)?) => {
         const _: () = {
             // A nested `sqlx::Transaction` will not do for a savepoint: if it is dropped while it
             // begins, it rolls back the transaction around it.
@@ -108,6 +108,8 @@ macro_rules! support {
                 fn unwind(&mut self) {
                     Manager::start_rollback(self);
                 }
+
+                $($particular)?
             }
         };
     };
@@ -118,21 +120,40 @@ support!(sqlx::Postgres, sqlx::PgConnection, Dialect::Postgres);
 #[cfg(feature = "mysql")]
 support!(sqlx::MySql, sqlx::MySqlConnection, Dialect::MySql);
 #[cfg(feature = "local")]
-support!(sqlx::Sqlite, sqlx::SqliteConnection, Dialect::Sqlite);
+support!(
+    sqlx::Sqlite,
+    sqlx::SqliteConnection,
+    Dialect::Sqlite,
+    fn veto_commit(&mut self) -> BoxFuture<'_, Result<(), Failure>> {
+        use std::sync::Arc;
+        use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+        Box::pin(async {
+            let mut handle = self.lock_handle().await.map_err(failure)?;
+            // The hooks outlast the transaction, which can only end in a rollback.
+            let has_ended = Arc::new(AtomicBool::new(false));
+            let may_commit = has_ended.clone();
+            handle.set_commit_hook(move || may_commit.load(Relaxed));
+            handle.set_rollback_hook(move || has_ended.store(true, Relaxed));
+            Ok(())
+        })
+    }
+);
 
 /// Whether `error` means that the whole transaction should be rolled back and run again.
 ///
-/// That is so for [`RetryTransaction`](ErrorKind::RetryTransaction), and for the `sqlx::Error`s
+/// That is so for [`RetryTransaction`](crate::ErrorKind::RetryTransaction), and for the `sqlx::Error`s
 /// that your own statements and commits get in the same cases: a deadlock, a serialization
 /// failure, or a busy SQLite database. The error's [sources](std::error::Error::source) count too.
-/// For an `anyhow::Error`, pass `error.as_ref()`.
+/// For an `anyhow::Error`, pass `error.as_ref()`. Give up after some number of retries.
 pub fn should_retry(error: &(dyn std::error::Error + 'static)) -> bool {
     std::iter::successors(Some(error), |error| error.source()).any(|error| {
-        let theirs = error.downcast_ref().and_then(sqlx::Error::as_database_error);
+        // This is the source of an `sqlx::Error`, which `#[error(transparent)]` itself hides.
+        let theirs = error.downcast_ref::<Box<dyn DatabaseError>>().map(|error| &**error);
         matches!(
             theirs.and_then(diagnose),
             Some((_, Cause::Conflict) | (Dialect::Sqlite, Cause::Timeout))
-        ) || error.downcast_ref().map(Error::kind) == Some(ErrorKind::RetryTransaction)
+        ) || error.is::<Retryable>()
     })
 }
 

@@ -7,18 +7,18 @@ use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 
+use super::dialect::Dialect;
 use super::driver::SqlTransaction;
 use super::schema::ROW_LOCKS;
 use super::session::Session;
-use super::upsert::Upsert;
+use super::upsert::{Purpose, Upsert};
 use crate::error::Result;
 use crate::name::{Name, Namespace};
 use crate::plan::unless_busy;
 
 /// Locks `name` until the transaction commits or rolls back, so it cannot be released too early.
 ///
-/// **Take it before you read anything.** At REPEATABLE READ, MySQL answers plain reads from a
-/// snapshot that the first of them took.
+/// **Take it before you read anything.** What you read earlier, another holder may have changed.
 ///
 /// A name is as for [`Client::mutex`](crate::Client::mutex), but the two locks have nothing to do
 /// with each other. This one has no lease, token or order, and one transaction may take it twice.
@@ -87,18 +87,22 @@ impl fmt::Debug for Lock<'_> {
     }
 }
 
-async fn take(session: &mut dyn Session, name: Name, timeout: Option<Duration>) -> Result<()> {
-    let dialect = session.dialect();
-    // Changing the row, and not just locking it, is what makes the database refuse a later
-    // transaction whose snapshot lacks this one's writes.
-    let upsert = Upsert {
+/// Changing the row, and not just locking it, is what lets the database refuse a later transaction
+/// whose snapshot lacks this one's writes.
+pub(super) fn row(dialect: Dialect, name: &str) -> Upsert {
+    Upsert {
+        purpose: Purpose::Lock,
         table: ROW_LOCKS,
-        name: dialect.bytes(name.as_str()),
+        name: dialect.bytes(name),
         constant: Vec::new(),
         changing: vec![("used_ms", dialect.now().into())],
         only_if: "true".into(),
         proof: "true".into(),
-    };
+    }
+}
+
+async fn take(session: &mut dyn Session, name: Name, timeout: Option<Duration>) -> Result<()> {
+    let upsert = row(session.dialect(), name.as_str());
     let subject = format!("row lock {name}");
     if !upsert.apply(session, timeout).await.map_err(|failure| failure.about(&subject))? {
         // Only a foreign format keeps the row from being written, and this reports it.

@@ -57,14 +57,21 @@
 //! Call [`create_tables`] at start-up, or put [`schema`](crate::schema()) in your migrations.
 //! Otherwise PostgreSQL and SQLite make the tables inside the first transaction that needs them,
 //! and others wait for it to end. MySQL cannot without committing, so there the call fails.
+//!
+//! A call is [`Refused`](crate::ErrorKind::Refused), with the remedy, if the tables could not
+//! exclude anyone: on MySQL if they are not InnoDB, and on PostgreSQL if the database has them in
+//! another schema than the one that the session's search path leads to.
 
+mod abandon;
 mod dialect;
 mod driver;
+mod engine;
 mod fence;
 mod lock;
 mod once;
 mod savepoint;
 pub(crate) mod schema;
+mod schemas;
 mod session;
 mod upkeep;
 mod upsert;

@@ -12,20 +12,24 @@ use super::savepoint::Savepoint;
 use super::schema::{FORMAT, ONCE};
 use super::session::Session;
 use super::upkeep;
-use super::upsert::Upsert;
+use super::upsert::{Purpose, Upsert};
 use crate::error::{Error, ErrorKind, Result};
-use crate::once::{DEFAULT_KEEP, Entry, Fingerprint, Key, Outcome, check_keep};
+use crate::once::{Entry, Fingerprint, Key, Outcome, check_keep};
 use crate::plan::unless_busy;
 
 /// One run in this many also removes expired records, up to four times as many.
 const SWEEP_EVERY: u16 = 16;
 
+/// The `keep` of a record that is never to expire, over 100 million years. Expiries still rise
+/// with time, so new records stay clear of the end of the index that a sweep locks on MySQL.
+const FOR_GOOD: Duration = Duration::from_millis(1 << 62);
+
 /// Does some work in the transaction unless it has been done for this `scope` and `key`.
 ///
-/// The record of the run commits or rolls back with the work's writes, so they apply exactly once
-/// for as long as it is kept, whatever crashes. A duplicate waits for the first caller's
-/// transaction to end, and then gets its result or takes over. The closure itself can run again
-/// after a rollback: keep other effects, such as calls to other services, out of it.
+/// The record of the run commits or rolls back with the work's writes, so they apply exactly
+/// once, whatever crashes. A duplicate waits for the first caller's transaction to end, and then
+/// gets its result or takes over. The closure itself can run again after a rollback: keep other
+/// effects, such as calls to other services, out of it.
 ///
 /// Scopes, keys and results are as for [`Client::once`](crate::Client::once), but the two keep
 /// separate records. See the [module](super) for an example.
@@ -38,7 +42,7 @@ where
     T: SqlTransaction<Database: SqlDatabase<Transaction<'c> = T>>,
 {
     let key = Key::new(scope.as_ref(), key.as_ref());
-    Once { tx, settings: Settings { key, fingerprint: None, keep: DEFAULT_KEEP, timeout: None } }
+    Once { tx, settings: Settings { key, fingerprint: None, keep: None, timeout: None } }
 }
 
 /// The settings of a call to [`once`].
@@ -52,7 +56,7 @@ pub struct Once<'t, 'c, DB: SqlDatabase> {
 struct Settings {
     key: Result<Key>,
     fingerprint: Option<Result<Fingerprint>>,
-    keep: Duration,
+    keep: Option<Duration>,
     timeout: Option<Duration>,
 }
 
@@ -74,10 +78,10 @@ impl<DB: SqlDatabase> Once<'_, '_, DB> {
         self
     }
 
-    /// How long the record is kept, by the database's clock: 24 hours by default, and from 1 ms
-    /// to 10 years. After that the key runs again.
+    /// Keeps the record only this long, by the database's clock: from 1 ms to 10 years. After
+    /// that the key runs again. By default it is kept for good, as a unique key would be.
     pub fn keep(mut self, keep: Duration) -> Self {
-        self.settings.keep = keep;
+        self.settings.keep = Some(keep);
         self
     }
 
@@ -94,7 +98,10 @@ impl<DB: SqlDatabase> Once<'_, '_, DB> {
     /// # Errors
     ///
     /// An error of `work` undoes its writes, is not recorded, and leaves the transaction usable.
-    /// The others are those of [`lock`](super::lock), and:
+    /// But if the whole transaction has ended meanwhile, as a deadlock makes it on MySQL, you get
+    /// [`RetryTransaction`](ErrorKind::RetryTransaction) in its place.
+    ///
+    /// The other errors are those of [`lock`](super::lock), and:
     ///
     /// - [`FingerprintMismatch`](ErrorKind::FingerprintMismatch).
     /// - [`ResultNotKept`](ErrorKind::ResultNotKept) if the result is too large or will not
@@ -153,8 +160,11 @@ impl<DB: SqlDatabase> Once<'_, '_, DB> {
             Err(error) => Err(error),
         };
         let ended = savepoint.undo().await;
-        // An earlier error is the cause of this one, and says more.
-        if let Ok(Ok(_)) = undone {
+        // The end of the transaction outranks all but an error that reports it, with its cause.
+        let is_reported = undone.as_ref().is_err_and(|error| {
+            matches!(error.kind(), ErrorKind::RetryTransaction | ErrorKind::Unreachable)
+        });
+        if !is_reported {
             ended.map_err(|failure| failure.about(key))?;
         }
         undone
@@ -164,7 +174,7 @@ impl<DB: SqlDatabase> Once<'_, '_, DB> {
 impl Settings {
     fn claim(self) -> Result<Claim> {
         let Self { key, fingerprint, keep, timeout } = self;
-        check_keep(keep)?;
+        let keep = keep.map_or(Ok(FOR_GOOD), |keep| check_keep(keep).map(|()| keep))?;
         let random = getrandom::u64().map_err(|error| {
             Error::new(ErrorKind::Store, format!("no random number for the attempt: {error}"))
         })?;
@@ -178,6 +188,7 @@ impl Claim {
     async fn stake(&self, session: &mut dyn Session) -> Result<Option<Vec<u8>>> {
         let dialect = session.dialect();
         let upsert = Upsert {
+            purpose: Purpose::Claim,
             table: ONCE,
             name: dialect.bytes(self.key.digest()),
             constant: Vec::new(),

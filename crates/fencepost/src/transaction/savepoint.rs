@@ -1,9 +1,9 @@
 //! A savepoint that is sound wherever its future is dropped.
 
+use super::abandon;
 use super::dialect::Dialect;
 use super::driver::SqlTransaction;
 use super::session::{Cause, Failure};
-use super::upsert;
 
 /// Dropping it undoes all that was done since it began, and nothing from before.
 pub(super) struct Savepoint<'t, T: SqlTransaction> {
@@ -44,19 +44,19 @@ impl<'t, T: SqlTransaction> Savepoint<'t, T> {
         let moved =
             session.run(format!("{last}; RELEASE SAVEPOINT {name}; SAVEPOINT {name}")).await;
         let ended = self.undo().await;
-        moved.and(ended)
+        ended.and(moved.map(drop))
     }
 
     /// Rolls back to the savepoint, and lets go of it.
     pub(super) async fn undo(mut self) -> Result<(), Failure> {
         self.unwind();
         let session = self.tx.session();
-        let outcome = session.run(format!("RELEASE SAVEPOINT {}", self.name)).await;
-        let ended = outcome.as_ref().is_err_and(|failure| failure.cause == Cause::Conflict);
-        if ended && session.dialect() == Dialect::MySql {
-            session.run(upsert::ABANDON.into()).await?;
+        match session.run(format!("RELEASE SAVEPOINT {}", self.name)).await {
+            Err(failure) if failure.cause == Cause::Conflict => {
+                Err(abandon::ended(session, failure).await)
+            }
+            outcome => outcome.map(drop),
         }
-        outcome.map(drop)
     }
 
     fn unwind(&mut self) {

@@ -26,6 +26,11 @@ pub trait Session: Send {
 
     /// Queues a rollback to that savepoint ahead of whatever is sent next, and stops counting it.
     fn unwind(&mut self);
+
+    /// Has the driver turn this transaction's commit into an error. Only SQLite's can.
+    fn veto_commit(&mut self) -> BoxFuture<'_, Result<(), Failure>> {
+        Box::pin(async { Err(Failure::new(Cause::Other, "its driver has no commit hook")) })
+    }
 }
 
 /// What a message returned.
@@ -50,7 +55,12 @@ pub enum Cause {
     Conflict,
     /// The wait for a row ran out.
     Timeout,
+    /// The transaction was given up because of its fence.
+    Unfenced,
     MissingTable,
+    OtherSchema,
+    NotInnoDb,
+    UnknownSetting,
     Denied,
     Disconnected,
     Other,
@@ -81,9 +91,17 @@ impl Failure {
                 "fencepost's tables are missing: call fencepost::transaction::create_tables \
                  first, or run the SQL that `fencepost schema` prints",
             ),
+            Cause::Unfenced => (ErrorKind::Lost, "a fence in this transaction was refused"),
+            Cause::OtherSchema => (
+                ErrorKind::Refused,
+                "this session would not use the same fencepost tables as others. Put their schema \
+                 on its search_path and drop any stray set or, for a set of its own, name the \
+                 schema in the URL with options=-c%20search_path%3DNAME",
+            ),
+            Cause::NotInnoDb => (ErrorKind::Refused, "only an InnoDB table can exclude others"),
             Cause::Denied => (ErrorKind::Refused, "the database refused"),
             Cause::Disconnected => (ErrorKind::Unreachable, "the database is unreachable"),
-            Cause::Other => (ErrorKind::Store, "the database failed"),
+            Cause::UnknownSetting | Cause::Other => (ErrorKind::Store, "the database failed"),
         };
         Error::new(kind, format!("{subject}: {meaning} ({message})"))
     }

@@ -6,6 +6,7 @@ use super::dialect::Dialect;
 use super::driver::SqlPool;
 use super::schema::{FENCES, FORMAT, ONCE, ROW_LOCKS};
 use super::session::{Cause, Failure, Session};
+use super::{engine, schemas};
 use crate::error::Result;
 
 /// How many rows [`prune`] removes in one statement.
@@ -14,6 +15,7 @@ const STEP: usize = 500;
 /// Creates this module's tables if they are missing. Call it when your program starts.
 ///
 /// Many processes may call it at once. If the tables exist, it needs no right to create any.
+/// It also [refuses](super#tables) tables that could not exclude anyone, as each later call would.
 ///
 /// # Cancel safety
 ///
@@ -23,12 +25,29 @@ pub async fn create_tables(pool: &impl SqlPool) -> Result<()> {
         let mut lent = pool.lend().await?;
         let session = lent.session();
         let probe = format!("SELECT 1 FROM {ROW_LOCKS}, {FENCES}, {ONCE} WHERE false");
+        let dialect = session.dialect();
+        // One message is one transaction on PostgreSQL, whose default level may be another.
+        let level = match dialect {
+            Dialect::Postgres => "SET TRANSACTION ISOLATION LEVEL READ COMMITTED;",
+            _ => "",
+        };
         match session.run(probe).await {
             Err(failure) if failure.cause == Cause::MissingTable => {
-                session.run(session.dialect().creation()).await
+                session.run(format!("{level} {}", dialect.creation())).await
             }
             outcome => outcome,
         }?;
+        match dialect {
+            Dialect::Postgres => {
+                session.run(format!("DO $check$ {} $check$", schemas::check())).await?;
+            }
+            Dialect::MySql => {
+                for table in [ROW_LOCKS, FENCES, ONCE] {
+                    engine::check(session, table).await?;
+                }
+            }
+            Dialect::Sqlite => {}
+        }
         end_step(session).await
     };
     creating.await.map_err(|failure| failure.about("creating fencepost's tables"))

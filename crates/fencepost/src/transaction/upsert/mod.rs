@@ -11,8 +11,6 @@ mod sqlite;
 use std::fmt::Display;
 use std::time::{Duration, Instant};
 
-pub(super) use mysql::ABANDON;
-
 use super::dialect::Dialect;
 use super::schema::FORMAT;
 use super::session::{Cause, Failure, Session};
@@ -25,8 +23,20 @@ const LONGEST_WAIT: Duration = Duration::from_secs(24 * 24 * 60 * 60);
 /// reported as busy.
 const GRACE: Duration = Duration::from_millis(200);
 
+/// What a row stands for.
+pub(super) enum Purpose {
+    Lock,
+    /// A fence with an equal token leaves its row as it was. Where we must compare rows to notice
+    /// it, it also writes `counter`.
+    Fence {
+        counter: Box<Upsert>,
+    },
+    Claim,
+}
+
 /// Every value is SQL text.
 pub(super) struct Upsert {
+    pub purpose: Purpose,
     pub table: &'static str,
     pub name: String,
     /// Columns that only a new row takes.
@@ -96,15 +106,18 @@ impl Upsert {
     }
 
     fn insert(&self) -> String {
-        let (columns, values): (Vec<_>, Vec<_>) =
-            self.constant.iter().chain(&self.changing).cloned().unzip();
-        format!(
-            "INSERT INTO {} (name, format, {}) VALUES ({}, {FORMAT}, {})",
-            self.table,
-            columns.join(", "),
-            self.name,
-            values.join(", ")
-        )
+        format!("{} {}", self.insert_into(), self.row(""))
+    }
+
+    fn insert_into(&self) -> String {
+        let columns: Vec<_> = self.constant.iter().chain(&self.changing).map(|it| it.0).collect();
+        format!("INSERT INTO {} (name, format, {}) VALUES", self.table, columns.join(", "))
+    }
+
+    /// The values of a new row, with `suffix` after the last.
+    fn row(&self, suffix: &str) -> String {
+        let values: Vec<_> = self.constant.iter().chain(&self.changing).map(|it| &*it.1).collect();
+        format!("({}, {FORMAT}, {}{suffix})", self.name, values.join(", "))
     }
 
     fn assignments(&self, value_of: impl Fn(&str, &str) -> String) -> String {

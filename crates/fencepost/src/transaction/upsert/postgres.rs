@@ -1,11 +1,13 @@
 //! Writes on PostgreSQL, where any failed statement would abort the caller's transaction.
 
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 
 use super::GRACE;
 use crate::transaction::dialect::Dialect;
+use crate::transaction::schemas;
 use crate::transaction::session::{Cause, Failure, Session};
 
 /// Zero would mean no limit, and the limit also covers short internal waits, as for a file to grow.
@@ -15,8 +17,11 @@ const SHORTEST_WAIT: Duration = Duration::from_millis(20);
 ///
 /// The server does the recovery, so a caller who stops waiting cannot leave it half done. The
 /// text is constant, or each call would be a new entry in `pg_stat_statements`.
-const SHIELD: &str = "DO $$ DECLARE outcome text; BEGIN
+static SHIELD: LazyLock<String> = LazyLock::new(|| {
+    format!(
+        "DO $shield$ DECLARE outcome text; BEGIN
     BEGIN
+        {};
         EXECUTE current_setting('fencepost.statement');
         GET DIAGNOSTICS outcome = ROW_COUNT;
     EXCEPTION WHEN query_canceled OR others THEN
@@ -25,7 +30,10 @@ const SHIELD: &str = "DO $$ DECLARE outcome text; BEGIN
     PERFORM set_config('fencepost.outcome', outcome, true),
         set_config('lock_timeout', current_setting('fencepost.lock_timeout'), true),
         set_config('statement_timeout', current_setting('fencepost.statement_timeout'), true);
-END $$";
+END $shield$",
+        schemas::check()
+    )
+});
 
 /// Whether `statement` changed a row.
 pub(super) fn write(
@@ -47,7 +55,8 @@ pub(super) fn write(
         "SELECT set_config('fencepost.lock_timeout', current_setting('lock_timeout'), true), \
          set_config('fencepost.statement_timeout', current_setting('statement_timeout'), true), \
          set_config('fencepost.statement', $sql${statement}$sql$, true); \
-         {limits} {SHIELD}; SELECT current_setting('fencepost.outcome')"
+         {limits} {}; SELECT current_setting('fencepost.outcome')",
+        *SHIELD
     );
     Box::pin(async move {
         let reply = session.run(message).await.map_err(|failure| match failure.cause {

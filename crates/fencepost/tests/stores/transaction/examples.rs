@@ -11,7 +11,7 @@ fn run(example: &str, arguments: &[&str]) -> Result<String, String> {
     assert!(program.exists(), "run `cargo build --all-features --examples` first");
     let home = tempfile::tempdir().unwrap();
     let mut command = Command::new(program);
-    command.args(arguments).env("HOME", home.path()).env("XDG_STATE_HOME", home.path());
+    testkit::local::at_home(command.args(arguments), home.path());
     let output = command.output().unwrap();
     let text = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
     println!("{text}");

@@ -3,7 +3,9 @@
 #![allow(clippy::duplicate_mod)]
 
 mod examples;
+mod mariadb;
 mod particular;
+mod schemas;
 pub(crate) mod site;
 
 /// Makes a test of each function of `cases/`, which gets a database of its own.
@@ -34,6 +36,7 @@ macro_rules! every_case {
             lock::many_can_create_the_tables_at_once,
             fence::the_database_refuses_an_older_holder_at_every_level,
             fence::an_older_holder_that_waits_for_a_newer_one_is_refused,
+            fence::a_caller_who_ignores_a_refusal_commits_nothing,
             fence::a_rolled_back_fence_refuses_nobody,
             fence::only_a_live_exclusive_guard_fences,
             fence::another_store_gets_an_error_with_a_step_that_works,
@@ -45,6 +48,7 @@ macro_rules! every_case {
             once::scopes_keys_and_fingerprints_tell_requests_apart,
             once::a_result_that_cannot_be_given_never_causes_a_second_run,
             once::records_expire_and_go_by_themselves,
+            once::a_record_is_kept_for_good_by_default,
             once::work_that_outlasts_its_keep_is_still_recorded,
             once::once_nests_and_repeats_in_one_transaction,
             stored::format_1_still_opens,
@@ -63,6 +67,9 @@ macro_rules! every_server_case {
             server::new_names_do_not_disturb_each_other,
             server::a_deadlock_means_retry_and_nothing_of_it_commits,
             server::a_deadlock_inside_the_work_records_nothing,
+            server::a_closure_cannot_hide_that_the_transaction_is_gone,
+            server::a_snapshot_from_before_the_last_holder_means_retry,
+            server::waiting_before_the_first_read_needs_no_retry,
             server::pruning_passes_over_a_held_lock,
             server::a_user_who_cannot_create_tables_can_use_them,
             pause::a_frozen_holder_with_the_lock_in_the_database,

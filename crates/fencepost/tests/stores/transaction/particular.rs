@@ -1,16 +1,15 @@
-//! What only one database, or one of its set-ups, does.
+//! What only PostgreSQL or SQLite, or one of their set-ups, does.
 
 use std::process::Command;
 use std::time::Duration;
 
-use fencepost::transaction::{create_tables, lock, once, prune, try_lock};
+use fencepost::transaction::{create_tables, lock, once};
 use fencepost::{Client, ErrorKind, Outcome};
 use futures_util::future::try_join_all;
-use sqlx::mysql::MySqlPoolOptions;
 use sqlx::postgres::PgConnectOptions;
-use sqlx::{Executor, MySqlPool, PgPool, SqlitePool};
+use sqlx::{Executor, PgPool, SqlitePool};
 use testkit::proxy::Proxy;
-use testkit::sql::{MySql, PgBouncer, Server, Settings};
+use testkit::sql::{PgBouncer, Server, Settings};
 
 use super::site::{Kind, Site, documented};
 
@@ -80,7 +79,8 @@ async fn the_documented_script_stops_on_a_stale_token() {
     for (token, passes) in [("33", true), ("34", true), ("33", false)] {
         let mut script = Command::new("sh");
         script.args(["-c", documented("# Under fencepost run")]).current_dir(&directory);
-        script.env("DATABASE_URL", site.url()).env("FENCEPOST_NAME", "it's stock");
+        script.env("DATABASE_URL", site.url()).env("FENCEPOST_LOCK", "it's stock");
+        script.env("FENCEPOST_ISSUER", "redis");
         let output = script.env("FENCEPOST_TOKEN", token).output().unwrap();
         assert_eq!(output.status.success(), passes, "{output:?}");
     }
@@ -107,58 +107,4 @@ async fn all_of_it_works_through_pgbouncer() {
     let outcomes = try_join_all((0..30).map(&callback)).await.unwrap();
     let replay = Outcome::Replayed(outcomes[0].into_inner());
     assert_eq!(outcomes.iter().filter(|outcome| **outcome == replay).count(), 29);
-}
-
-#[tokio::test]
-#[ignore = "needs mariadb-server: run scripts/test"]
-async fn mysql_settings_that_end_the_transaction_mean_retry() {
-    let settings = Settings::quick().set("innodb-rollback-on-timeout", "on");
-    let server = MySql::launch(settings.set("loose-innodb-snapshot-isolation", "on")).await;
-    let pool = MySqlPool::connect(&server.database().url()).await.unwrap();
-    create_tables(&pool).await.unwrap();
-    pool.execute("CREATE TABLE notes (note INT)").await.unwrap();
-    let (mut stale, mut holder) = (pool.begin().await.unwrap(), pool.begin().await.unwrap());
-    stale.execute("SELECT count(*) FROM notes").await.unwrap();
-    lock(&mut holder, "order").await.unwrap();
-
-    let mut tx = pool.begin().await.unwrap();
-    assert_eq!(try_lock(&mut tx, "order").await.unwrap_err().kind(), ErrorKind::RetryTransaction);
-    assert!(tx.execute("INSERT INTO notes VALUES (1)").await.is_err());
-
-    holder.commit().await.unwrap();
-    // Only MariaDB can check the snapshot.
-    let expected = if MySql::is_oracle() { Ok(()) } else { Err(ErrorKind::RetryTransaction) };
-    assert_eq!(lock(&mut stale, "order").await.map_err(|error| error.kind()), expected);
-}
-
-#[tokio::test]
-#[ignore = "needs mariadb-server: run scripts/test"]
-async fn mysql_never_repeats_work_that_committed_midway() {
-    let site = Site::new(Kind::MySql).await;
-    let pool = MySqlPool::connect(&site.url()).await.unwrap();
-    create_tables(&pool).await.unwrap();
-    let mut errors = Vec::new();
-    for _ in 0..2 {
-        let mut tx = pool.begin().await.unwrap();
-        let migration = once(&mut tx, "migrate", "1").run(async |tx| -> anyhow::Result<()> {
-            tx.execute("CREATE TABLE made (id INT)").await?;
-            anyhow::bail!("it failed after that")
-        });
-        errors.push(migration.await.unwrap_err().downcast_ref().map(fencepost::Error::kind));
-    }
-    assert_eq!(errors, [None, Some(ErrorKind::OutcomeUnknown)]);
-}
-
-#[tokio::test]
-#[ignore = "needs mariadb-server: run scripts/test"]
-async fn mysql_is_pruned_also_with_autocommit_off() {
-    let site = Site::new(Kind::MySql).await;
-    let pool = MySqlPoolOptions::new().max_connections(1).connect(&site.url()).await.unwrap();
-    pool.execute("SET autocommit = 0").await.unwrap();
-    create_tables(&pool).await.unwrap();
-    let mut tx = pool.begin().await.unwrap();
-    lock(&mut tx, "order").await.unwrap();
-    tx.commit().await.unwrap();
-    assert_eq!(prune(&pool, Duration::ZERO).await.unwrap(), 1);
-    assert_eq!(site.database().number("SELECT count(*) FROM fencepost_row_locks").await, 0);
 }

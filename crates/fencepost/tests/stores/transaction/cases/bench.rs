@@ -73,6 +73,12 @@ impl Bench {
         number(&self.pool, &format!("SELECT count(*) FROM {table}")).await.unwrap()
     }
 
+    /// The rows of `transaction::lock`. On Oracle's MySQL, fences keep some in that table too.
+    pub(super) async fn row_locks(&self) -> i64 {
+        let own = if KIND == Kind::MySql { "WHERE name NOT LIKE 'fencepost:%'" } else { "" };
+        self.count(&format!("fencepost_row_locks {own}")).await
+    }
+
     pub(super) async fn balance(&self) -> i64 {
         number(&self.pool, BALANCE).await.unwrap()
     }

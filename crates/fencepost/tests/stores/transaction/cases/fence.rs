@@ -1,9 +1,12 @@
 use anyhow::Result;
+use fencepost::transaction::once;
 use fencepost::{Client, ErrorKind, Held};
 use sqlx::AssertSqlSafe;
 
 use super::KIND;
-use super::bench::{BALANCE, Bench, credit, kind, note, number, retrying, rivals};
+use super::bench::{
+    BALANCE, Bench, Tx, connect, credit, execute, kind, note, number, retrying, rivals,
+};
 use crate::transaction::site::{Kind, documented};
 
 async fn fenced_credit(bench: &Bench, level: &str, held: &Held) -> Result<()> {
@@ -20,15 +23,79 @@ pub(crate) async fn the_database_refuses_an_older_holder_at_every_level(bench: &
             fenced_credit(bench, &level, held).await.unwrap();
         }
         older.check().unwrap();
-        assert_eq!(kind(fenced_credit(bench, &level, &older).await), ErrorKind::Lost);
+        let refusal = fenced_credit(bench, &level, &older).await.unwrap_err();
+        assert!(refusal.to_string().contains(&newer.token().to_string()), "{refusal}");
+        assert_eq!(kind(Err::<(), _>(refusal)), ErrorKind::Lost);
+        assert_eq!(kind(older.check()), ErrorKind::Lost);
         assert_eq!(bench.balance().await, before + 4);
+    }
+}
 
-        let mut tx = bench.begin_at(&level).await.unwrap();
-        let refusal = older.fence(&mut tx).await.unwrap_err().to_string();
-        assert!(refusal.contains(&newer.token().to_string()), "{refusal}");
-        note(&mut tx).await.unwrap();
-        tx.rollback().await.unwrap();
-        assert_eq!(bench.count("notes").await, 0);
+pub(crate) async fn a_caller_who_ignores_a_refusal_commits_nothing(bench: &Bench) {
+    // With one connection, whatever a refusal leaves on it is met by the next transaction.
+    let pool = connect(&bench.site.url(), 1).await;
+    let mut credits = 0;
+    for place in ["plain", "first", "savepoint", "raw savepoint", "once"] {
+        for (is_known, commits) in [(false, true), (true, true), (false, false), (true, false)] {
+            let case = format!("{place} {is_known} {commits}");
+            let (older, newer) = rivals(&case).await;
+            let stale = older.held();
+            if is_known {
+                older.release().await.unwrap();
+            } else {
+                fenced_credit(bench, "BEGIN", &newer).await.unwrap();
+                credits += 1;
+            }
+            let mut tx = pool.begin().await.unwrap();
+            if place != "first" {
+                note(&mut tx).await.unwrap();
+            }
+            refuse_in(place, &mut tx, &stale).await;
+            if commits {
+                if KIND == Kind::MySql && place == "savepoint" {
+                    assert!(execute(&mut *tx, "DO 0").await.is_err(), "{case}");
+                }
+                // MySQL cannot be made to fail a commit, so there it is the write that fails.
+                let (write, commit) = (note(&mut tx).await, tx.commit().await);
+                assert!(
+                    if KIND == Kind::MySql { write.is_err() } else { commit.is_err() },
+                    "{case}"
+                );
+            } else {
+                // On MySQL the loss of a nested transaction is reported to the outer one too.
+                let is_told = KIND == Kind::MySql && place == "savepoint";
+                assert_eq!(tx.rollback().await.is_err(), is_told, "{case}");
+            }
+            let mut next = pool.begin().await.unwrap();
+            credit(&mut next).await.unwrap();
+            next.commit().await.unwrap();
+            credits += 1;
+            assert_eq!((bench.count("notes").await, bench.balance().await), (0, credits), "{case}");
+        }
+    }
+}
+
+/// Fences, and then does all that a caller can to get past the refusal.
+async fn refuse_in(place: &str, tx: &mut Tx<'_>, stale: &Held) {
+    match place {
+        "savepoint" => {
+            let mut inner = sqlx::Acquire::begin(&mut *tx).await.unwrap();
+            assert_eq!(kind(stale.fence(&mut inner).await), ErrorKind::Lost);
+            assert_eq!(inner.rollback().await.is_err(), KIND == Kind::MySql);
+        }
+        "raw savepoint" => {
+            execute(&mut **tx, "SAVEPOINT mine").await.unwrap();
+            assert_eq!(kind(stale.fence(tx).await), ErrorKind::Lost);
+            if KIND != Kind::Postgres {
+                let undone = execute(&mut **tx, "ROLLBACK TO SAVEPOINT mine").await;
+                assert_eq!(undone.is_err(), KIND == Kind::MySql);
+            }
+        }
+        "once" => {
+            let work = async |tx: &mut Tx<'_>| anyhow::Ok(stale.fence(tx).await?);
+            assert_eq!(kind(once(tx, "sale", "1").run(work).await), ErrorKind::Lost);
+        }
+        _ => assert_eq!(kind(stale.fence(tx).await), ErrorKind::Lost),
     }
 }
 

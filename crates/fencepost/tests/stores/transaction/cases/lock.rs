@@ -95,6 +95,10 @@ pub(crate) async fn pruning_takes_only_idle_rows(bench: &Bench) {
         lock(&mut tx, name.to_string()).await.unwrap();
     }
     rivals("stock").await.0.fence(&mut tx).await.unwrap();
+    if KIND == Kind::MySql {
+        let of_fences = "DELETE FROM fencepost_row_locks WHERE name LIKE 'fencepost:%'";
+        execute(&mut *tx, of_fences).await.unwrap();
+    }
     recharge(&mut tx, "first").await.unwrap();
     execute(&mut *tx, "UPDATE fencepost_row_locks SET used_ms = used_ms - 7200000").await.unwrap();
     lock(&mut tx, "7").await.unwrap();

@@ -2,7 +2,7 @@ use std::panic::AssertUnwindSafe;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
-use fencepost::transaction::{lock, once};
+use fencepost::transaction::{lock, once, prune};
 use fencepost::{ErrorKind, Outcome};
 use futures_util::FutureExt;
 use futures_util::future::try_join_all;
@@ -164,6 +164,17 @@ pub(crate) async fn records_expire_and_go_by_themselves(bench: &Bench) {
         expired = left;
     }
     assert_eq!(bench.count("fencepost_once").await, runs);
+}
+
+pub(crate) async fn a_record_is_kept_for_good_by_default(bench: &Bench) {
+    bench.recharge("payment").await.unwrap();
+    // Every version removes a record by this column alone.
+    let millennium = 1000 * 366 * 24 * 3_600_000_i64;
+    bench
+        .execute(&format!("UPDATE fencepost_once SET expires_ms = expires_ms - {millennium}"))
+        .await;
+    assert_eq!(prune(&bench.pool, Duration::ZERO).await.unwrap(), 0);
+    assert_eq!(bench.recharge("payment").await.unwrap(), Outcome::Replayed(1));
 }
 
 /// The runs inside it sweep, and find its claim as expired as the record that shows they have.

@@ -80,6 +80,7 @@ async fn sales(bench: &Bench, store: &str, item: &str, way: &str) -> i64 {
         selling.await.unwrap();
         resuming.await;
     }
+    drop(guard);
     client.close().await.unwrap();
     bench.count(&format!("notes WHERE note = {item}")).await
 }

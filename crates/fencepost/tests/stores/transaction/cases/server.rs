@@ -2,13 +2,15 @@
 
 use std::time::Duration;
 
-use fencepost::ErrorKind;
 use fencepost::transaction::{create_tables, lock, once, prune, should_retry, try_lock};
+use fencepost::{ErrorKind, Held};
 use futures_util::future::try_join_all;
 use tokio::sync::Barrier;
 
 use super::KIND;
-use super::bench::{Bench, Tx, connect, execute, kind, note, recharge, rivals};
+use super::bench::{
+    BALANCE, Bench, Tx, connect, credit, execute, kind, note, number, recharge, rivals,
+};
 use crate::transaction::site::Kind;
 
 pub(crate) async fn new_names_do_not_disturb_each_other(bench: &Bench) {
@@ -25,7 +27,7 @@ pub(crate) async fn new_names_do_not_disturb_each_other(bench: &Bench) {
         };
         try_join_all((0..16).map(&taking)).await.unwrap();
     }
-    assert_eq!(bench.count("fencepost_row_locks").await, 48);
+    assert_eq!(bench.row_locks().await, 48);
 }
 
 pub(crate) async fn a_deadlock_means_retry_and_nothing_of_it_commits(bench: &Bench) {
@@ -79,6 +81,94 @@ pub(crate) async fn a_deadlock_inside_the_work_records_nothing(bench: &Bench) {
     }
 }
 
+pub(crate) async fn a_closure_cannot_hide_that_the_transaction_is_gone(bench: &Bench) {
+    bench.execute("INSERT INTO accounts VALUES (1, 0)").await;
+    let both_hold = Barrier::new(2);
+    let crossing = async |first: i64, second: i64| {
+        let mut tx = bench.begin().await;
+        note(&mut tx).await.unwrap();
+        let touch = |id| format!("UPDATE accounts SET balance = balance + 1 WHERE id = {id}");
+        let call = once(&mut tx, "transfer", first.to_string()).run(async |tx| {
+            execute(&mut **tx, &touch(first)).await?;
+            both_hold.wait().await;
+            execute(&mut **tx, &touch(second)).await.map_err(|_| anyhow::anyhow!("declined"))
+        });
+        let is_gone = call.await.is_err_and(|error| should_retry(error.as_ref()));
+        tx.commit().await.unwrap();
+        i64::from(!is_gone)
+    };
+    let (one, other) = tokio::join!(crossing(0, 1), crossing(1, 0));
+    // PostgreSQL undoes only the closure's writes.
+    assert_eq!(one + other, if KIND == Kind::MySql { 1 } else { 2 });
+    assert_eq!(bench.count("notes").await, one + other);
+}
+
+async fn enter(call: &str, tx: &mut Tx<'_>, name: &str, held: &Held) -> anyhow::Result<()> {
+    match call {
+        "lock" => lock(tx, name).await?,
+        "timed lock" => lock(tx, name).timeout(Duration::from_secs(60)).await?,
+        "once" => once(tx, "sale", name).run(async |_| anyhow::Ok(())).await?.into_inner(),
+        _ => held.fence(tx).await?,
+    }
+    Ok(())
+}
+
+pub(crate) async fn a_snapshot_from_before_the_last_holder_means_retry(bench: &Bench) {
+    let [committed, repeatable, _] = &KIND.levels()[..] else { panic!() };
+    let mut missed = Vec::new();
+    for call in ["lock", "timed lock", "fence", "fence by a successor", "once"] {
+        for level in [committed, repeatable] {
+            let name = format!("{call} {level}");
+            let (older, newer) = rivals(&name).await;
+            // The second time, the row is in the snapshot already, and with the same token.
+            for &is_last in if call == "once" { &[true][..] } else { &[false, true] } {
+                let mut late = bench.begin_at(level).await.unwrap();
+                number(&mut *late, BALANCE).await.unwrap();
+                let mut holder = bench.begin().await;
+                enter(call, &mut holder, &name, &older).await.unwrap();
+                let balance = credit(&mut holder).await.unwrap();
+                holder.commit().await.unwrap();
+
+                let held = if is_last && call.ends_with("successor") { &newer } else { &older };
+                match enter(call, &mut late, &name, held).await {
+                    Ok(()) if number(&mut *late, BALANCE).await.unwrap() == balance => {}
+                    Ok(()) => missed.push(format!("{name} {is_last}")),
+                    refusal => {
+                        assert_eq!(
+                            (kind(refusal), level),
+                            (ErrorKind::RetryTransaction, repeatable)
+                        );
+                    }
+                }
+                late.rollback().await.unwrap();
+            }
+        }
+    }
+    assert!(missed.is_empty(), "these read a stale balance: {missed:#?}");
+}
+
+/// At each database's default level.
+pub(crate) async fn waiting_before_the_first_read_needs_no_retry(bench: &Bench) {
+    for call in ["lock", "timed lock", "fence", "once"] {
+        let (older, newer) = rivals(call).await;
+        let (mut holder, mut tx) = (bench.begin().await, bench.begin().await);
+        enter(call, &mut holder, call, &older).await.unwrap();
+        let balance = credit(&mut holder).await.unwrap();
+        enter("once", &mut tx, "another", &newer).await.unwrap();
+        // Oracle's MySQL takes the snapshot with the first lock.
+        if !(KIND == Kind::MySql && testkit::sql::MySql::is_oracle()) {
+            lock(&mut tx, "another").await.unwrap();
+        }
+        let (entered, ()) = tokio::join!(enter(call, &mut tx, call, &newer), async {
+            bench.until_blocked(1).await;
+            holder.commit().await.unwrap();
+        });
+        entered.unwrap();
+        assert_eq!(number(&mut *tx, BALANCE).await.unwrap(), balance, "{call}");
+        tx.rollback().await.unwrap();
+    }
+}
+
 pub(crate) async fn pruning_passes_over_a_held_lock(bench: &Bench) {
     let mut tx = bench.begin().await;
     for name in ["a", "b", "c"] {
@@ -107,7 +197,8 @@ pub(crate) async fn a_user_who_cannot_create_tables_can_use_them(bench: &Bench) 
     rivals("stock").await.0.fence(&mut tx).await.unwrap();
     recharge(&mut tx, "payment").await.unwrap();
     tx.commit().await.unwrap();
-    assert_eq!(prune(&pool, Duration::ZERO).await.unwrap(), 1);
+    let rows = bench.count("fencepost_row_locks").await;
+    assert_eq!(prune(&pool, Duration::ZERO).await.unwrap() as i64, rows.max(1));
 
     bench.execute("DROP TABLE fencepost_row_locks").await;
     assert_eq!(kind(create_tables(&pool).await), ErrorKind::Refused);

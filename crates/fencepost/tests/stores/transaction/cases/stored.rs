@@ -22,12 +22,12 @@ pub(crate) async fn format_1_still_opens(bench: &Bench) {
     let mut tx = bench.begin().await;
     lock(&mut tx, "order/7").await.unwrap();
     guard("behind").await.fence(&mut tx).await.unwrap();
-    assert_eq!(kind(guard("ahead").await.fence(&mut tx).await), ErrorKind::Lost);
     let call = once(&mut tx, "recharge", "payment-1").fingerprint(&100);
     let outcome = call.run(async |tx| credit(tx).await.map(|_| String::new())).await;
     assert_eq!(outcome.unwrap(), Outcome::Replayed("credited".into()));
     tx.commit().await.unwrap();
-    assert_eq!(bench.count("fencepost_row_locks").await, 1);
+    assert_eq!(kind(guard("ahead").await.fence(&mut bench.begin().await).await), ErrorKind::Lost);
+    assert_eq!(bench.row_locks().await, 1);
     assert_eq!(bench.count("fencepost_fences").await, 2);
 }
 
@@ -37,9 +37,12 @@ pub(crate) async fn a_newer_format_is_refused_and_left_alone(bench: &Bench) {
     bench.execute("UPDATE fencepost_fences SET format = 2").await;
     bench.execute("UPDATE fencepost_once SET format = 2, expires_ms = 0").await;
     let mut tx = bench.begin().await;
+    let fenced = guard("behind").await.fence(&mut tx).await.unwrap_err();
+    tx.rollback().await.unwrap();
+    let mut tx = bench.begin().await;
     for error in [
+        fenced,
         lock(&mut tx, "order/7").await.unwrap_err(),
-        guard("behind").await.fence(&mut tx).await.unwrap_err(),
         recharge(&mut tx, "payment-1").await.unwrap_err().downcast().unwrap(),
     ] {
         assert_eq!(error.kind(), ErrorKind::Incompatible);
