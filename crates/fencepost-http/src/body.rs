@@ -8,6 +8,7 @@ use std::task::{Context, Poll};
 
 use bytes::{Bytes, BytesMut};
 use http::HeaderMap;
+use http::header::CONTENT_LENGTH;
 use http_body::{Body as _, Frame, SizeHint};
 use http_body_util::BodyExt;
 use http_body_util::combinators::UnsyncBoxBody;
@@ -44,12 +45,22 @@ impl Body {
 
     /// Reads ahead to the end, unless that is over `limit` bytes away. Nothing is lost however
     /// this ends, even if it is dropped.
-    pub(crate) async fn read_ahead(&mut self, limit: usize) -> Result<(), Shortfall> {
+    pub(crate) async fn read_ahead(
+        &mut self,
+        headers: &HeaderMap,
+        limit: usize,
+    ) -> Result<(), Shortfall> {
+        let announced = headers.get(CONTENT_LENGTH).and_then(|it| it.to_str().ok()?.parse().ok());
         loop {
             if self.known_bytes().lower() > limit as u64 {
                 return Err(Shortfall::TooLarge);
             }
-            let Some(unread) = &mut self.unread else { return Ok(()) };
+            let Some(unread) = &mut self.unread else {
+                // Some servers end a body that was cut off as they end a whole one.
+                let is_short =
+                    announced.is_some_and(|length: u64| (self.data.len() as u64) < length);
+                return if is_short { Err(Shortfall::Broken) } else { Ok(()) };
+            };
             match unread.frame().await.map(|frame| frame.map(Frame::into_data)) {
                 Some(Ok(Ok(data))) => self.data.extend_from_slice(&data),
                 Some(Ok(Err(trailers))) => self.ending.push_back(Ok(trailers)),

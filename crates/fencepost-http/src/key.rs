@@ -32,6 +32,9 @@ impl IdempotencyKey {
         let text = text.ok_or(Problem::InvalidKey("has characters other than printable ASCII"))?;
         let key = if text.starts_with('"') {
             unquote(text).ok_or(Problem::InvalidKey("is not one well-formed quoted string"))?
+        } else if text.contains(',') {
+            // A proxy may join a repeated header into one, which would pass for a new key.
+            return Err(Problem::InvalidKey("has a comma outside quotes, as a repeated one does"));
         } else {
             text.to_owned()
         };
@@ -97,4 +100,53 @@ fn digest<const N: usize>(fields: [&[u8]; N]) -> String {
         hash.update(field);
     }
     hex::encode(hash.finalize())
+}
+
+#[cfg(test)]
+mod tests {
+    use http::HeaderValue;
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn read(value: impl AsRef<[u8]>) -> Option<String> {
+        let mut headers = HeaderMap::new();
+        headers.insert("idempotency-key", HeaderValue::from_bytes(value.as_ref()).unwrap());
+        Some(IdempotencyKey::read(&headers).ok()?.unwrap().0)
+    }
+
+    fn quoted(key: &str) -> String {
+        format!("\"{}\"", key.replace('\\', r"\\").replace('"', "\\\""))
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn any_header_is_refused_or_gives_a_printable_key(
+            value in prop_oneof![
+                vec(prop_oneof![Just(b'\t'), 0x20..0x7f_u8, 0x80..=0xff_u8], 0..8),
+                r#"[a"\\;=:%@, \t]{0,12}|[a-z]{250,260}"#.prop_map(String::into_bytes),
+            ],
+        ) {
+            if let Some(key) = read(value) {
+                prop_assert!((1..=255).contains(&key.len()));
+                prop_assert!(key.bytes().all(|byte| (0x20..0x7f).contains(&byte)));
+            }
+        }
+
+        #[test]
+        fn any_key_can_be_quoted(key in "[ -~]{1,255}") {
+            prop_assert_eq!(read(quoted(&key)), Some(key));
+        }
+
+        #[test]
+        fn a_folded_header_is_never_a_key(key in "[!#-+.-~]{1,100}", comma in ", ?") {
+            prop_assert_eq!(read(&key), Some(key.clone()));
+            for form in [quoted(&key), key] {
+                prop_assert_eq!(read(format!("{form}{comma}{form}")), None);
+            }
+        }
+    }
 }

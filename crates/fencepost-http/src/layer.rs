@@ -10,13 +10,13 @@ use bytes::Bytes;
 use fencepost::Client;
 use fencepost::once::{IfInterrupted, Once};
 use http::request::Parts;
-use http::{Request, Response};
+use http::{Method, Request, Response};
 use tower_layer::Layer;
 use tower_service::Service;
-use tracing::Instrument;
 
 use crate::body::{Body, BoxError, Shortfall};
 use crate::exchange;
+use crate::handler::Handler;
 use crate::key::{self, IdempotencyKey};
 use crate::problem::Problem;
 
@@ -27,7 +27,7 @@ type ScopeOf = dyn Fn(&Parts) -> Option<String> + Send + Sync;
 
 /// Gives a service the `Idempotency-Key` header. See [the crate's page](crate) for its answers.
 ///
-/// It passes on GET, HEAD, OPTIONS and TRACE untouched, and requests with no key.
+/// It passes on GET, HEAD, OPTIONS, TRACE and CONNECT untouched, and requests with no key.
 #[derive(Clone)]
 #[must_use = "a layer does nothing until it is put around a service"]
 pub struct IdempotencyLayer {
@@ -44,7 +44,7 @@ pub struct IdempotencyLayer {
 ///
 /// # Cancel safety
 ///
-/// Once a request with a key has been read, dropping its future does not stop its handler.
+/// Once a request has been given its key, dropping its future does not stop its handler.
 #[derive(Clone, Debug)]
 pub struct Idempotency<S> {
     inner: S,
@@ -72,7 +72,7 @@ impl IdempotencyLayer {
             required: false,
             keep: None,
             wait: Duration::ZERO,
-            if_interrupted: IfInterrupted::default(),
+            if_interrupted: IfInterrupted::Refuse,
             max_request_bytes: DEFAULT_MAX_REQUEST_BYTES,
         }
     }
@@ -82,7 +82,7 @@ impl IdempotencyLayer {
         Self { required, ..self }
     }
 
-    /// How long a response is kept: 24 hours by default. See [`Once::keep`] for the limits,
+    /// How long a response is kept: a week by default. See [`Once::keep`] for the limits,
     /// outside which every request with a key gets 500.
     pub fn keep(self, keep: Duration) -> Self {
         Self { keep: Some(keep), ..self }
@@ -94,8 +94,9 @@ impl IdempotencyLayer {
         Self { wait, ..self }
     }
 
-    /// What a repeat does if the first request's handler stopped midway. By default it runs the
-    /// handler again. With [`IfInterrupted::Refuse`] it gets 500.
+    /// What a repeat does if the first request's handler stopped midway. By default it gets 500,
+    /// until the key is [settled](crate::settle). With [`IfInterrupted::Retry`] it runs the handler
+    /// again, which must then be able to tell what the first run did.
     pub fn if_interrupted(self, if_interrupted: IfInterrupted) -> Self {
         Self { if_interrupted, ..self }
     }
@@ -108,17 +109,19 @@ impl IdempotencyLayer {
 
     /// The run-once call for this request, or `None` if it is to be passed on.
     async fn admit(&self, request: &mut Parts, body: &mut Body) -> Result<Option<Once>, Problem> {
+        let is_exempt = request.method.is_safe() || request.method == Method::CONNECT;
         // Under a second layer, a request would find its own key busy.
-        if request.method.is_safe() || request.extensions.get::<IdempotencyKey>().is_some() {
+        if is_exempt || request.extensions.get::<IdempotencyKey>().is_some() {
             return Ok(None);
         }
         let Some(key) = IdempotencyKey::read(&request.headers)? else {
-            let is_missing = self.required && !request.method.is_idempotent();
+            let is_missing =
+                self.required && matches!(request.method, Method::POST | Method::PATCH);
             return if is_missing { Err(Problem::MissingKey) } else { Ok(None) };
         };
         let scope = (self.scope_of)(request).ok_or(Problem::UnknownCaller)?;
         let limit = self.max_request_bytes;
-        body.read_ahead(limit).await.map_err(|shortfall| match shortfall {
+        body.read_ahead(&request.headers, limit).await.map_err(|shortfall| match shortfall {
             Shortfall::TooLarge => Problem::RequestTooLarge { limit },
             Shortfall::Broken => Problem::BrokenRequest,
         })?;
@@ -126,6 +129,7 @@ impl IdempotencyLayer {
             .client
             .once(scope, key.as_str())
             .fingerprint(&key::fingerprint(request, body.data()))
+            .timeout(self.wait)
             .if_interrupted(self.if_interrupted);
         request.extensions.insert(key);
         Ok(Some(self.keep.into_iter().fold(once, Once::keep)))
@@ -152,33 +156,25 @@ where
     type Error = S::Error;
     type Future = Pin<Box<dyn Future<Output = Result<Response<Body>, S::Error>> + Send>>;
 
-    fn poll_ready(&mut self, context: &mut Context<'_>) -> Poll<Result<(), S::Error>> {
-        self.inner.poll_ready(context)
+    /// The inner service's readiness is taken just before its call. Taken here, it would be held
+    /// through an upload and a wait for the key.
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), S::Error>> {
+        Poll::Ready(Ok(()))
     }
 
     fn call(&mut self, request: Request<In>) -> Self::Future {
-        // The service that was polled is the one that is ready, and its clone is not.
-        let clone = self.clone();
-        let Self { mut inner, layer } = std::mem::replace(self, clone);
-        let mut handler = move |request| {
-            let response = inner.call(request);
-            async move { Ok(response.await?.map(Body::wrap)) }
-        };
+        let Self { mut inner, layer } = self.clone();
         let (mut parts, mut body) = request.map(Body::wrap).into_parts();
         Box::pin(async move {
             let admitted = layer.admit(&mut parts, &mut body).await;
             let request = Request::from_parts(parts, body);
-            let once = match admitted {
-                Ok(Some(once)) => once,
-                Ok(None) => return handler(request).await,
-                Err(problem) => return Ok(problem.into_response()),
-            };
-            // The server drops this future if the client hangs up, and a task outlives that.
-            let answer = exchange::answer(once, layer.wait, request, handler);
-            match tokio::spawn(answer.in_current_span()).await.map_err(|end| end.try_into_panic()) {
-                Ok(answer) => answer,
-                Err(Ok(panic)) => std::panic::resume_unwind(panic),
-                Err(Err(_shutdown)) => Ok(Problem::Interrupted.into_response()),
+            match admitted {
+                Ok(Some(once)) => exchange::answer(once, request, inner).await,
+                Ok(None) => {
+                    inner.ready().await?;
+                    inner.handle(request).await
+                }
+                Err(problem) => Ok(problem.into_response()),
             }
         })
     }

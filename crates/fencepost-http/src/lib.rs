@@ -27,6 +27,7 @@
 //! | A repeat while the first is running | 409, with `Retry-After` |
 //! | A repeat with another query or body | 422 |
 //! | A repeat whose response was too large to keep | 410 |
+//! | A repeat whose first handler stopped midway | 500, until an operator [`settle`]s it |
 //! | A malformed key, or none where one is [required](IdempotencyLayer::required) | 400 |
 //! | A key from an unknown caller | 403 |
 //! | A body over the [limit](IdempotencyLayer::max_request_bytes) | 413 |
@@ -35,15 +36,28 @@
 //! The layer's own answers are `application/problem+json`. A handler that runs under a key finds
 //! the [`IdempotencyKey`] and the [`Attempt`](fencepost::once::Attempt) in the request's
 //! extensions. It runs in a task of its own, so it finishes even if the client hangs up.
+//!
+//! A server's graceful shutdown does not know of that task. Call
+//! [`Client::close`](fencepost::Client::close) after it, which waits for the handler and its record.
 
 mod body;
 mod exchange;
+mod handler;
 mod key;
 mod layer;
 mod problem;
+mod settle;
 mod stored;
 
 pub use body::Body;
 pub use exchange::SafeToRetry;
 pub use key::{IdempotencyKey, scope};
 pub use layer::{Idempotency, IdempotencyLayer};
+pub use settle::settle;
+
+/// The same cases on every run.
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    let rng_seed = proptest::test_runner::RngSeed::Fixed(1);
+    proptest::test_runner::Config { rng_seed, failure_persistence: None, ..Default::default() }
+}

@@ -33,7 +33,6 @@ impl From<fencepost::Error> for Problem {
             ErrorKind::Busy => return Self::InProgress,
             ErrorKind::FingerprintMismatch => return Self::KeyReused,
             ErrorKind::ResultNotKept => Self::ResponseNotKept(None),
-            ErrorKind::OutcomeUnknown => Self::OutcomeUnknown,
             ErrorKind::Lost => Self::Interrupted,
             ErrorKind::Incompatible | ErrorKind::Invalid => Self::Internal,
             _ => Self::Unavailable,

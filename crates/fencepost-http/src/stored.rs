@@ -67,7 +67,9 @@ impl Stored {
     }
 
     pub(crate) fn replay(self) -> Result<Response<Body>, Problem> {
-        let content = self.content.ok_or(Problem::ResponseNotKept(Some(self.status)))?;
+        // An upgrade belongs to its connection.
+        let content = self.content.filter(|_| !(100..200).contains(&self.status));
+        let content = content.ok_or(Problem::ResponseNotKept(Some(self.status)))?;
         let mut response = content.decode(self.status).ok_or_else(|| {
             tracing::warn!("the stored response for an Idempotency-Key is damaged");
             Problem::Internal
@@ -110,4 +112,60 @@ fn decode(fields: Fields) -> Option<HeaderMap> {
         headers.try_append(HeaderName::try_from(name).ok()?, value).ok()?;
     }
     Some(headers)
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn headers() -> impl Strategy<Value = HeaderMap> {
+        vec(("x-[a-c]", vec(prop_oneof![0x20..0x7f_u8, 0x80..=0xff_u8], 0..20)), 0..6).prop_map(
+            |fields| {
+                let field = |(name, value): (String, Vec<u8>)| {
+                    (name.try_into().unwrap(), value.try_into().unwrap())
+                };
+                fields.into_iter().map(field).collect()
+            },
+        )
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn a_response_comes_back_as_it_was_but_for_its_cookies(
+            status in 200..1000_u16,
+            mut headers in headers(),
+            trailers in headers(),
+            data in vec(any::<u8>(), 0..200),
+        ) {
+            let mut response = Response::new(Body::whole(data.clone(), trailers.clone()));
+            *response.status_mut() = StatusCode::from_u16(status).unwrap();
+            *response.headers_mut() = headers.clone();
+            response.headers_mut().insert("set-cookie", HeaderValue::from_static("session=1"));
+            let json = serde_json::to_string(&Stored::of(&response, true)).unwrap();
+
+            let replay = serde_json::from_str::<Stored>(&json).unwrap().replay().unwrap();
+            headers.insert("idempotent-replayed", HeaderValue::from_static("true"));
+            prop_assert_eq!((replay.status().as_u16(), replay.headers()), (status, &headers));
+            prop_assert_eq!(replay.body().data(), data);
+            prop_assert_eq!(replay.body().trailers().cloned().unwrap_or_default(), trailers);
+        }
+
+        #[test]
+        fn a_damaged_record_is_refused_or_gives_a_final_response(
+            status in prop_oneof![0..1100_u16, any::<u16>()],
+            headers in vec(("[a-z]{0,3}|.{0,3}", "([a-zA-Z0-9+/]{4}){0,2}|.{0,4}"), 0..3),
+            body in "([a-zA-Z0-9+/]{4}){0,2}|.{0,4}",
+        ) {
+            let is_base64 = BASE64_STANDARD.decode(&body).is_ok();
+            let content = Some(Content { trailers: headers.clone(), headers, body });
+            if let Ok(replay) = (Stored { format: FORMAT, status, content }).replay() {
+                prop_assert!(is_base64 && (200..1000).contains(&replay.status().as_u16()));
+            }
+        }
+    }
 }

@@ -11,9 +11,8 @@ use fencepost::once::{Attempt, IfInterrupted};
 use futures_util::stream;
 use testkit::wait;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
+use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::mpsc;
-use tower::{Layer, ServiceExt, service_fn};
 
 use crate::server::{Server, Shop, keyed, unkeyed};
 
@@ -76,12 +75,14 @@ async fn while_the_store_is_down_keyed_requests_get_503_and_others_pass() {
 }
 
 #[tokio::test]
-async fn a_handler_that_loses_its_lock_is_stopped_and_the_next_one_is_told() {
+async fn a_handler_that_loses_its_lock_is_stopped_and_a_chosen_retry_is_told() {
     let shop = Shop::new().await;
     let handler = async |State(shop): State<Shop>, Extension(attempt): Extension<Attempt>| {
         format!("run {}, after interruption: {}", shop.work().await, attempt.after_interruption())
     };
-    let server = shop.serve(Router::new().fallback(handler).with_state(shop.clone())).await;
+    let layer = shop.layer().if_interrupted(IfInterrupted::Retry);
+    let app = Router::new().fallback(handler).with_state(shop.clone()).layer(layer);
+    let server = Server::start(app).await;
     shop.set_gate_open(false);
     let first = tokio::spawn(server.charge());
     shop.until_runs(1).await;
@@ -93,13 +94,13 @@ async fn a_handler_that_loses_its_lock_is_stopped_and_the_next_one_is_told() {
 }
 
 #[tokio::test]
-async fn after_a_panic_a_key_can_be_refused_until_it_is_forgotten() {
+async fn after_a_panic_a_key_is_refused_until_it_is_forgotten() {
     let shop = Shop::new().await;
     let handler = async |State(shop): State<Shop>| {
         assert!(shop.work().await > 1, "the first run is meant to panic");
         "charged"
     };
-    let layer = shop.layer().if_interrupted(IfInterrupted::Refuse).wait(wait::PATIENCE);
+    let layer = shop.layer().wait(wait::PATIENCE);
     let app = Router::new().fallback(handler).with_state(shop.clone()).layer(layer);
     let server = Server::start(app).await;
     assert!(server.try_send(keyed("k"), "").await.is_none());
@@ -108,6 +109,29 @@ async fn after_a_panic_a_key_can_be_refused_until_it_is_forgotten() {
     let scope = fencepost_http::scope("ann", &Method::POST, "/charges");
     assert!(shop.client.once(scope, "k").forget().await.unwrap());
     server.charge().await.assert_fresh("charged");
+}
+
+#[tokio::test]
+async fn an_operator_finds_an_interrupted_request_and_gives_it_a_response() {
+    let shop = Shop::new().await;
+    let layer = shop.layer().wait(wait::PATIENCE);
+    let server = Server::start(shop.echo().layer(layer)).await;
+    shop.set_gate_open(false);
+    let first = tokio::spawn(server.charge());
+    shop.until_runs(1).await;
+    assert_eq!(shop.store.revoke(&shop.client.list("").await.unwrap()[0].name), 1);
+    first.await.unwrap().assert_problem(503, "interrupted");
+    shop.set_gate_open(true);
+    server.charge().await.assert_problem(500, "outcome_unknown");
+
+    let [run] = &shop.client.interrupted_runs().await.unwrap()[..] else { panic!("not one run") };
+    let scope = fencepost_http::scope("ann", &Method::POST, "/charges");
+    assert_eq!((run.scope(), run.key()), (Some(&*scope), Some("k")));
+    assert!(fencepost_http::settle(run, Response::new("charged")).await.unwrap());
+    assert!(!fencepost_http::settle(run, Response::new("again")).await.unwrap());
+    server.charge().await.assert_replayed("charged");
+    server.send(keyed("k"), "other").await.assert_problem(422, "key_reused");
+    assert_eq!(shop.runs(), 1);
 }
 
 #[tokio::test]
@@ -120,16 +144,35 @@ async fn a_response_that_breaks_off_marks_the_key_done() {
     server.charge().await.assert_problem(410, "response_not_kept");
 }
 
-#[tokio::test]
-async fn the_error_of_a_plain_tower_service_is_passed_on_and_not_kept() {
-    let shop = Shop::new().await;
-    let counter = shop.clone();
-    let service = shop.layer().layer(service_fn(move |_| {
-        let shop = counter.clone();
-        async move { Err::<Response<String>, _>(shop.work().await) }
-    }));
-    for run in [1, 2] {
-        let request = keyed("k").body(String::new()).unwrap();
-        assert_eq!(service.clone().oneshot(request).await.unwrap_err(), run);
-    }
+/// The shutdown in `docs/http.md`.
+#[test]
+fn a_shutdown_waits_for_a_handler_whose_client_hung_up() {
+    let runtime = || tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    // Each runtime stands for a process, whose tasks end with it.
+    let store = runtime().block_on(async {
+        let shop = Shop::new().await;
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let server = Server(listener.local_addr().unwrap());
+        let serving = axum::serve(listener, shop.echo().layer(shop.layer()));
+        shop.set_gate_open(false);
+        let client = shop.clone();
+        let hang_up = async move {
+            let _socket = start_a_request(server, 0).await;
+            client.until_runs(1).await;
+        };
+        serving.with_graceful_shutdown(hang_up).await.unwrap();
+
+        let slow = shop.clone();
+        tokio::spawn(async move {
+            let is_closing = || async { slow.client.mutex("probe").try_lock().await.is_err() };
+            wait::until("the client takes no new work", is_closing).await;
+            slow.set_gate_open(true);
+        });
+        shop.client.close().await.unwrap();
+        shop.store
+    });
+    runtime().block_on(async {
+        let shop = Shop::on(store).await;
+        shop.serve(shop.echo()).await.charge().await.assert_replayed("run 1 of 0 bytes");
+    });
 }

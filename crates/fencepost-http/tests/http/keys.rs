@@ -35,6 +35,8 @@ async fn a_malformed_key_gets_400_with_the_cause() {
         (keyed("x".repeat(256)), "255"),
         (keyed(r#""open"#), "quoted"),
         (keyed(r#""a", "b""#), "quoted"),
+        (keyed("k, k"), "comma"),
+        (keyed("k,k"), "comma"),
         (keyed("clé"), "ASCII"),
         (keyed("a\tb"), "ASCII"),
         (keyed("a").header("idempotency-key", "a"), "more than once"),
@@ -61,7 +63,7 @@ async fn where_a_key_is_required_post_and_patch_without_one_get_400() {
         server.send(unkeyed().method(method), "").await.assert_problem(400, "missing_key");
     }
     assert_eq!(shop.runs(), 0);
-    for method in ["GET", "PUT", "DELETE"] {
+    for method in ["GET", "PUT", "DELETE", "PROPPATCH"] {
         assert_eq!(server.send(unkeyed().method(method), "").await.status, 200);
     }
 }

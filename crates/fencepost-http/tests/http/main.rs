@@ -5,4 +5,5 @@ mod keys;
 mod limits;
 mod replay;
 mod server;
+mod service;
 mod wire;

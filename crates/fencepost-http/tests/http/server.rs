@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use axum::Router;
 use axum::body::Body;
 use axum::http::request::Builder;
-use axum::http::{HeaderMap, Request};
+use axum::http::{HeaderMap, Request, Response};
 use bytes::Bytes;
 use fencepost::{Client, MemoryStore};
 use fencepost_http::IdempotencyLayer;
@@ -39,7 +39,10 @@ pub(crate) struct Reply {
 
 impl Shop {
     pub(crate) async fn new() -> Self {
-        let store = MemoryStore::new();
+        Self::on(MemoryStore::new()).await
+    }
+
+    pub(crate) async fn on(store: MemoryStore) -> Self {
         let client = Client::connect(store.url()).await.unwrap();
         Self { store, client, runs: Arc::default(), open: watch::Sender::new(true) }
     }
@@ -98,11 +101,7 @@ impl Server {
             let (mut sender, connection) =
                 hyper::client::conn::http1::handshake(socket).await.ok()?;
             tokio::spawn(connection);
-            let (parts, body) = sender.send_request(request).await.ok()?.into_parts();
-            let body = body.collect().await.ok()?;
-            let trailers = body.trailers().cloned().unwrap_or_default();
-            let status = parts.status.as_u16();
-            Some(Reply { status, headers: parts.headers, body: body.to_bytes(), trailers })
+            Reply::of(sender.send_request(request).await.ok()?).await
         })
         .await
     }
@@ -126,6 +125,15 @@ pub(crate) fn keyed(key: impl AsRef<[u8]>) -> Builder {
 }
 
 impl Reply {
+    /// `None` if the body broke off.
+    pub(crate) async fn of(response: Response<impl BodyExt>) -> Option<Self> {
+        let (parts, body) = response.into_parts();
+        let body = body.collect().await.ok()?;
+        let trailers = body.trailers().cloned().unwrap_or_default();
+        let status = parts.status.as_u16();
+        Some(Self { status, headers: parts.headers, body: body.to_bytes(), trailers })
+    }
+
     pub(crate) fn header(&self, name: &str) -> Option<&str> {
         self.headers.get(name).map(|value| value.to_str().unwrap())
     }

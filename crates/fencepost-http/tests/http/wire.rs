@@ -63,7 +63,7 @@ async fn a_response_without_content_is_replayed() {
 async fn a_layer_further_in_can_leave_the_key_of_a_rejected_request_unused() {
     let shop = Shop::new().await;
     let rejections = map_response(async |mut response: Response| {
-        if response.status().is_client_error() {
+        if matches!(response.status().as_u16(), 400 | 404 | 405 | 413 | 415 | 422) {
             response.extensions_mut().insert(SafeToRetry);
         }
         response
