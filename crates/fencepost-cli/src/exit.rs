@@ -100,6 +100,11 @@ impl Failure {
     }
 }
 
+/// Whether the system is out of processes, memory or descriptors, so that no input is to blame.
+pub(crate) fn is_shortage(error: &io::Error) -> bool {
+    matches!(error.raw_os_error(), Some(libc::EAGAIN | libc::ENOMEM | libc::EMFILE | libc::ENFILE))
+}
+
 impl From<fencepost::Error> for Failure {
     fn from(error: fencepost::Error) -> Self {
         let code = match error.kind() {

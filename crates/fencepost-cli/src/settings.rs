@@ -9,7 +9,7 @@ use toml::{Table, Value};
 use uzers::os::unix::UserExt;
 
 use crate::duration;
-use crate::exit::Failure;
+use crate::exit::{self, Failure};
 use crate::output::{may_hold_password, quoted};
 
 /// Names the one file to read instead of the other two.
@@ -70,7 +70,12 @@ fn search(
 }
 
 fn read(path: PathBuf) -> Result<(PathBuf, Settings), Failure> {
-    let text = fs::read_to_string(&path).map_err(|error| error.to_string());
+    let text = match fs::read_to_string(&path) {
+        Err(error) if exit::is_shortage(&error) => {
+            return Err(Failure::system("read the settings")(error));
+        }
+        text => text.map_err(|error| error.to_string()),
+    };
     let settings = text.and_then(|text| {
         // A failed copy leaves this, and it would mean local:. /dev/null is no such file.
         if text.trim().is_empty() && path.is_file() {

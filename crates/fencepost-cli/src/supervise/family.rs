@@ -64,8 +64,7 @@ impl Family {
         // A scan misses a member that forks and exits meanwhile, but its child is then adopted.
         for _ in 0..MOST_SCANS {
             self.children = children_of(self.adopter.id);
-            if self.is_childless() {
-                self.members.clear();
+            if self.members.is_empty() && self.is_childless() {
                 break;
             }
             let Some(all) = Process::all() else { return false };

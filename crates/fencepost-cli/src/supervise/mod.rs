@@ -316,11 +316,10 @@ fn cannot_run(program: &OsString, error: &io::Error) -> Failure {
     let program = program.to_string_lossy();
     let is_shell_line = missing && program.contains([' ', '=']);
     let hint = if is_shell_line { "; for a shell line, use sh -c" } else { "" };
-    let code = match error.raw_os_error() {
-        _ if missing => exit::NOT_FOUND,
-        // The system is short of something, and the program is not to blame.
-        Some(libc::EAGAIN | libc::ENOMEM | libc::EMFILE | libc::ENFILE) => exit::OTHER,
-        _ => exit::NOT_EXECUTABLE,
+    let code = match missing {
+        true => exit::NOT_FOUND,
+        false if exit::is_shortage(error) => exit::OTHER,
+        false => exit::NOT_EXECUTABLE,
     };
     Failure::new(code, format!("cannot run {}: {error}{hint}", quoted(&program)))
 }

@@ -1,6 +1,8 @@
 //! The built command, run as its users run it: real processes, terminals and servers.
 #![cfg(all(target_os = "linux", feature = "local"))]
 
+#[cfg(feature = "postgres")]
+mod fence;
 mod host;
 mod job_control;
 mod leftovers;
