@@ -99,7 +99,8 @@ impl MySql {
         database.execute(&format!("{change}; START REPLICA")).await;
     }
 
-    /// Starts two servers of one Galera cluster. They are MariaDB's in any case.
+    /// Starts two members of a Galera cluster, which are MariaDB's in any case. Only the first
+    /// serves, since the second is spared the copy of the data.
     pub async fn primaries() -> [Self; 2] {
         let group = process::free_address();
         let node = |peers: &str, own| {
@@ -112,7 +113,6 @@ impl MySql {
                 .set("wsrep-provider-options", &provider)
                 .set("wsrep-cluster-address", &format!("gcomm://{peers}"))
                 .set("wsrep-node-address", &format!("{own}"))
-                // Both start from the same data.
                 .set("wsrep-sst-method", "skip")
                 .set("binlog-format", "row");
             Self::launch_as(None, settings)

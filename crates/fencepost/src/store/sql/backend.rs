@@ -16,10 +16,13 @@ use crate::error::{Error, Result};
 use crate::name::Name;
 
 /// Whether locks would exclude on the server at the end of one connection.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Fitness {
     /// Why they would not. The connection then only reads.
     pub obstacle: Option<Error>,
+    /// What `doctor` says of it.
+    #[cfg_attr(not(any(feature = "postgres", feature = "mysql")), allow(dead_code))]
+    pub findings: Vec<Finding>,
     /// Statements that yield no rows, and fail if an obstacle has come up since.
     pub recheck: String,
 }

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use super::backend::Fitness;
 use super::line::Line;
 use super::link::Row;
 use crate::diagnosis::{Finding, Severity};
@@ -61,9 +62,15 @@ pub(super) async fn missing_rights(line: &Line) -> Result<Vec<Finding>> {
     Ok(findings)
 }
 
-/// The error for a set-up on which we grant nothing.
-pub(super) fn refusal(Finding { problem, remedy, .. }: &Finding) -> Error {
-    Error::new(ErrorKind::Refused, format!("{problem}: {remedy}"))
+impl Fitness {
+    /// The first finding that is an error is the obstacle.
+    pub(super) fn of(findings: Vec<Finding>, recheck: String) -> Self {
+        let first = findings.iter().find(|finding| finding.severity == Severity::Error);
+        let obstacle = first.map(|Finding { problem, remedy, .. }| {
+            Error::new(ErrorKind::Refused, format!("{problem}: {remedy}"))
+        });
+        Self { obstacle, findings, recheck }
+    }
 }
 
 pub(super) fn read_only() -> Finding {

@@ -81,6 +81,16 @@ impl Line {
         send(&mut state, connection, self.backend.read(queries)).await
     }
 
+    /// Looks at the server anew.
+    #[cfg(any(feature = "postgres", feature = "mysql"))]
+    pub(super) async fn examine(&self) -> Result<Fitness> {
+        let mut state = self.state.lock().await;
+        let mut connection = self.take_connection(&mut state).await?;
+        let fitness = self.backend.examine(connection.link.as_mut()).await?;
+        *state = State::Open(Connection { fitness: fitness.clone(), ..connection });
+        Ok(fitness)
+    }
+
     pub(super) async fn close(&self) {
         let state = std::mem::replace(&mut *self.state.lock().await, State::Closed);
         if let State::Open(connection) = state {

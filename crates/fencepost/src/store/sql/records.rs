@@ -95,7 +95,10 @@ fn script(dialect: &dyn Dialect, batch: &[RecordRequest]) -> String {
                 Some((Record { version, .. }, _)) => {
                     let nothing = dialect.bytes(&[]);
                     body = format!("CASE version WHEN {version} THEN {nothing} ELSE body END");
-                    format!("{row} AND version = {version}")
+                    // Swapped for itself, a record would have its version even if it had expired.
+                    let live =
+                        (*expected == Some(*version)).then(|| format!(" AND expires > {now}"));
+                    format!("{row} AND version = {version}{}", live.unwrap_or_default())
                 }
                 None => format!(
                     "FROM (SELECT COUNT(*) AS live {row} AND expires > {now}) AS n WHERE live = 0"

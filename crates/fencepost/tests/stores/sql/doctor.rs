@@ -6,7 +6,7 @@ use testkit::sql::{MySql, PgBouncer, Postgres, Server, Settings};
 use super::support::*;
 
 async fn found(url: &str) -> Vec<&'static str> {
-    findings(&connect(url, LONG).await).await
+    findings(&Box::pin(connect(url, LONG)).await).await
 }
 
 #[tokio::test]

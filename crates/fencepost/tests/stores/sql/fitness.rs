@@ -96,12 +96,12 @@ async fn a_writable_mysql_replica_grants_nothing_until_it_is_promoted() {
 #[ignore = "needs mariadb-server: run scripts/test"]
 async fn a_cluster_of_several_primaries_is_refused() {
     let cluster = MySql::primaries().await;
-    let [first, second] = cluster.each_ref().map(Deployment::url);
-    assert_fails(Client::connect(&first).await, ErrorKind::Refused, "ignore_other_primaries");
-    let client = connect(&format!("{second}?ignore_other_primaries=true"), LONG).await;
+    let url = cluster[0].url();
+    assert_fails(Client::connect(&url).await, ErrorKind::Refused, "ignore_other_primaries");
+    let client = connect(&format!("{url}?ignore_other_primaries=true"), LONG).await;
     attempt(&client).await.unwrap();
     assert!(findings(&client).await.contains(&"several-primaries"));
-    assert_unfit(&second, "several-primaries", "the same server").await;
+    assert_unfit(&url, "several-primaries", "the same server").await;
 }
 
 #[tokio::test]

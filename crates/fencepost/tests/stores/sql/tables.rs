@@ -11,6 +11,7 @@ on_each_server!(and_local:
     a_newer_format_is_refused,
     a_hundred_thousand_locks_are_listed,
     expired_tickets_of_an_unused_name_are_removed,
+    interrupted_runs_are_found_on_every_page_of_records,
 );
 
 mod rights {
@@ -91,6 +92,23 @@ async fn a_hundred_thousand_locks_are_listed(place: Place) {
     assert_eq!(listed.len(), 100_000);
     assert!(listed.iter().all(|status| status.holders.len() == 1));
     assert_eq!(client.list("job/999").await.unwrap().len(), 111);
+}
+
+async fn interrupted_runs_are_found_on_every_page_of_records(place: Place) {
+    let client = place.client().await;
+    let crash = async |_| -> Result<(), Error> { std::panic::resume_unwind(Box::new(())) };
+    tokio::spawn(client.once("recharge", "key").run(crash)).await.unwrap_err();
+    let found = || async { client.interrupted_runs().await.unwrap().pop() };
+    let run = wait::until_some("it is interrupted", found).await;
+
+    let prefix = &run.lock_name()[..run.lock_name().len() - 64];
+    let padding = format!("substr('{}', 1, 64 - length(concat(n)))", "0".repeat(64));
+    place.crowd(4, &format!("concat('{prefix}', {padding}, n)")).await;
+    let copies = "INSERT INTO fencepost_records SELECT t.name, r.version, r.expires, \
+        CASE WHEN t.serial % 5000 IN (0, 1, 4999) THEN r.body ELSE t.name END \
+        FROM fencepost_tickets AS t, fencepost_records AS r WHERE t.client = 4";
+    place.execute(&format!("{copies}; DELETE FROM fencepost_tickets")).await;
+    assert_eq!(client.interrupted_runs().await.unwrap().len(), 7);
 }
 
 async fn expired_tickets_of_an_unused_name_are_removed(place: Place) {

@@ -1,6 +1,6 @@
 //! The settings of MySQL and MariaDB that weaken a promise.
 
-use super::fitness::{Survey, not_innodb};
+use super::fitness::not_innodb;
 use crate::diagnosis::{Finding, Severity};
 use crate::error::Result;
 use crate::store::MAX_RECORD_BYTES;
@@ -20,12 +20,12 @@ const SETTINGS: &str = "\
 /// A batch of records has up to one and a quarter of the largest, in hexadecimal.
 const LARGEST_MESSAGE: usize = 3 * MAX_RECORD_BYTES;
 
-pub(super) async fn run(line: &Line, survey: &Survey) -> Result<(String, Vec<Finding>)> {
-    let settings = Settings::read(line, SETTINGS).await?;
-    let mut findings = [survey.findings(), durability(&settings), obstacles(&settings)].concat();
+pub(super) async fn run(line: &Line) -> Result<(String, Vec<Finding>)> {
+    let (fitness, settings) = (line.examine().await?, Settings::read(line, SETTINGS).await?);
+    let mut findings = [fitness.findings, durability(&settings), obstacles(&settings)].concat();
     if !settings.is("read_only", "off") {
         findings.push(checkup::read_only());
-    } else if !logs_statements(&settings) && survey.fitness().obstacle.is_none() {
+    } else if !logs_statements(&settings) && fitness.obstacle.is_none() {
         findings.extend(checkup::missing_rights(line).await?);
     }
     let server = match settings.get("version").split_once("-MariaDB") {

@@ -3,7 +3,7 @@
 use crate::diagnosis::{Finding, Severity};
 use crate::error::{Error, Result};
 use crate::store::sql::backend::Fitness;
-use crate::store::sql::checkup::{self, Settings};
+use crate::store::sql::checkup::Settings;
 use crate::store::sql::failure::to_error;
 use crate::store::sql::link::Link;
 
@@ -25,78 +25,59 @@ const OTHER_PRIMARIES: &str = "FROM information_schema.global_status \
     WHERE variable_name = 'SLAVES_RUNNING' AND variable_value <> '0' \
     OR variable_name = 'WSREP_CLUSTER_SIZE' AND variable_value NOT IN ('0', '1')";
 
-pub(super) struct Survey {
-    settings: Settings,
-    is_mariadb: bool,
-    is_replica: bool,
-    ignores_others: bool,
+pub(super) async fn examine(link: &mut dyn Link, ignores_others: bool) -> Result<Fitness> {
+    let rows = link.run(format!("{VARIABLES}SELECT 'engine', table_name {NOT_INNODB};")).await;
+    let settings = Settings::of(&rows.map_err(|error| to_error(&error))?)?;
+    let is_mariadb = settings.get("version").contains("MariaDB");
+    // This shows a replica that has stopped too, but takes a right that few users have.
+    let sources = if is_mariadb { "SHOW ALL SLAVES STATUS" } else { "SHOW REPLICA STATUS" };
+    let has_source = match link.run(sources.to_owned()).await {
+        Ok(sources) => !sources.is_empty(),
+        Err(sqlx::Error::Database(_)) => false,
+        Err(error) => return Err(to_error(&error)),
+    };
+    let severity = if ignores_others { Severity::Warning } else { Severity::Error };
+    let mut findings = Vec::from_iter(not_innodb(settings.get("engine")));
+    if has_source || !["", "0"].contains(&settings.get("Slaves_running")) {
+        findings.push(replica(severity));
+    }
+    let is_galera = !["", "0", "1"].contains(&settings.get("wsrep_cluster_size"));
+    let is_group = settings.is("group_replication_single_primary_mode", "off")
+        && !settings.get("group_replication_group_name").is_empty();
+    if is_galera || is_group {
+        findings.push(several_primaries(severity));
+    }
+
+    // It fails once the subquery has a second row.
+    let mut rows = format!("SELECT 1 UNION ALL SELECT 2 {NOT_INNODB}");
+    if is_mariadb && !ignores_others {
+        rows += &format!(" UNION ALL SELECT 3 {OTHER_PRIMARIES}");
+    }
+    let mut fitness = Fitness::of(findings, format!("SET @fencepost = ({rows});"));
+    // In a failover, clients may reach the next primary before it is promoted.
+    if !settings.is("read_only", "off") {
+        fitness.obstacle = fitness.obstacle.map(Error::unreachable);
+    }
+    Ok(fitness)
 }
 
-impl Survey {
-    pub(super) async fn take(link: &mut dyn Link, ignores_others: bool) -> Result<Self> {
-        let rows = link.run(format!("{VARIABLES}SELECT 'engine', table_name {NOT_INNODB};")).await;
-        let settings = Settings::of(&rows.map_err(|error| to_error(&error))?)?;
-        let is_mariadb = settings.get("version").contains("MariaDB");
-        // This shows a replica that has stopped too, but takes a right that few users have.
-        let sources = if is_mariadb { "SHOW ALL SLAVES STATUS" } else { "SHOW REPLICA STATUS" };
-        let has_source = match link.run(sources.to_owned()).await {
-            Ok(sources) => !sources.is_empty(),
-            Err(sqlx::Error::Database(_)) => false,
-            Err(error) => return Err(to_error(&error)),
-        };
-        let is_replica = has_source || !["", "0"].contains(&settings.get("Slaves_running"));
-        Ok(Self { settings, is_mariadb, is_replica, ignores_others })
-    }
+fn replica(severity: Severity) -> Finding {
+    let problem = "this server replicates from another, whose clients would not see a lock that is taken here";
+    let remedy = format!(
+        "point the URL at the primary, or if this server has taken over, run STOP REPLICA and \
+         RESET REPLICA ALL on it. If all clients only ever use this server, add \
+         {IGNORE_OTHER_PRIMARIES}=true to the URL"
+    );
+    Finding::new("replica", severity, problem, remedy)
+}
 
-    pub(super) fn fitness(&self) -> Fitness {
-        let obstacle = self.findings().into_iter().find(|it| it.severity == Severity::Error);
-        let mut obstacle = obstacle.as_ref().map(checkup::refusal);
-        // In a failover, clients may reach the next primary before it is promoted.
-        if !self.settings.is("read_only", "off") {
-            obstacle = obstacle.map(Error::unreachable);
-        }
-        // It fails once the subquery has a second row.
-        let mut rows = format!("SELECT 1 UNION ALL SELECT 2 {NOT_INNODB}");
-        if self.is_mariadb && !self.ignores_others {
-            rows += &format!(" UNION ALL SELECT 3 {OTHER_PRIMARIES}");
-        }
-        Fitness { obstacle, recheck: format!("SET @fencepost = ({rows});") }
-    }
-
-    pub(super) fn findings(&self) -> Vec<Finding> {
-        let settings = &self.settings;
-        let severity = if self.ignores_others { Severity::Warning } else { Severity::Error };
-        let mut findings = Vec::from_iter(not_innodb(settings.get("engine")));
-        if self.is_replica {
-            findings.push(Finding::new(
-                "replica",
-                severity,
-                "this server replicates from another, whose clients would not see a lock that is \
-                 taken here",
-                format!(
-                    "point the URL at the primary, or if this server has taken over, run STOP \
-                     REPLICA and RESET REPLICA ALL on it. If all clients only ever use this \
-                     server, add {IGNORE_OTHER_PRIMARIES}=true to the URL"
-                ),
-            ));
-        }
-        let is_galera = !["", "0", "1"].contains(&settings.get("wsrep_cluster_size"));
-        let is_group = settings.is("group_replication_single_primary_mode", "off")
-            && !settings.get("group_replication_group_name").is_empty();
-        if is_galera || is_group {
-            findings.push(Finding::new(
-                "several-primaries",
-                severity,
-                "several servers of this cluster take writes, and a lock needs them all in one \
-                 order",
-                format!(
-                    "send every client to the same server, and then add \
-                     {IGNORE_OTHER_PRIMARIES}=true to the URL"
-                ),
-            ));
-        }
-        findings
-    }
+fn several_primaries(severity: Severity) -> Finding {
+    let problem =
+        "several servers of this cluster take writes, and a lock needs them all in one order";
+    let remedy = format!(
+        "send every client to the same server, and add {IGNORE_OTHER_PRIMARIES}=true to the URL"
+    );
+    Finding::new("several-primaries", severity, problem, remedy)
 }
 
 /// `table` is empty if there is no such table.

@@ -9,11 +9,10 @@ use std::sync::Arc;
 use async_trait::async_trait;
 
 use self::dialer::Dialer;
-use self::fitness::{IGNORE_OTHER_PRIMARIES, Survey};
+use self::fitness::IGNORE_OTHER_PRIMARIES;
 use super::address::{Address, STATEMENT_CACHE, Spellings};
 use super::backend::{Backend, Fitness};
 use super::dialect::{Cell, Dialect, Lasting, joined};
-use super::failure::to_error;
 use super::line::Line;
 use super::link::Link;
 use super::store::SqlStore;
@@ -115,7 +114,7 @@ impl Backend for MySql {
     }
 
     async fn examine(&self, link: &mut dyn Link) -> Result<Fitness> {
-        Ok(Survey::take(link, self.ignores_others).await?.fitness())
+        fitness::examine(link, self.ignores_others).await
     }
 
     async fn create_tables(&self, link: &mut dyn Link) -> sqlx::Result<()> {
@@ -123,9 +122,6 @@ impl Backend for MySql {
     }
 
     async fn diagnose(&self, line: &Arc<Line>) -> Result<(String, Vec<Finding>)> {
-        let mut link = self.open().await.map_err(|error| to_error(&error))?;
-        let survey = Survey::take(link.as_mut(), self.ignores_others).await?;
-        link.end().await;
-        diagnose::run(line, &survey).await
+        diagnose::run(line).await
     }
 }

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use super::fitness;
 use super::listener::Listener;
 use crate::diagnosis::{Finding, Severity};
 use crate::error::Result;
@@ -18,12 +17,11 @@ const SETTINGS: &str = "\
         AND relname IN ('fencepost_fences', 'fencepost_once');";
 
 pub(super) async fn run(line: &Arc<Line>, listener: &Listener) -> Result<(String, Vec<Finding>)> {
-    let settings = Settings::read(line, &format!("{SETTINGS}{};", fitness::UNFIT_TABLES)).await?;
-    let obstacles = fitness::obstacles(&settings);
+    let (fitness, settings) = (line.examine().await?, Settings::read(line, SETTINGS).await?);
     let mut findings = weaknesses(&settings);
     if settings.is("transaction_read_only", "on") {
         findings.push(checkup::read_only());
-    } else if obstacles.is_empty() {
+    } else if fitness.obstacle.is_none() {
         findings.extend(checkup::missing_rights(line).await?);
         if !listener.works(line).await {
             findings.push(Finding::new(
@@ -34,7 +32,7 @@ pub(super) async fn run(line: &Arc<Line>, listener: &Listener) -> Result<(String
             ));
         }
     }
-    findings.extend(obstacles);
+    findings.extend(fitness.findings);
     Ok((format!("PostgreSQL {}", settings.get("server_version")), findings))
 }
 

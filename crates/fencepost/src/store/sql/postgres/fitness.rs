@@ -3,28 +3,31 @@
 use crate::diagnosis::{Finding, Severity};
 use crate::error::Result;
 use crate::store::sql::backend::{Backend, Fitness};
-use crate::store::sql::checkup::{self, Settings};
-use crate::store::sql::failure::to_error;
+use crate::store::sql::checkup::Settings;
+use crate::store::sql::failure::{Fault, to_error};
 use crate::store::sql::link::Link;
 
 /// A row for each table that a crash would empty, or that another database writes too.
-pub(super) const UNFIT_TABLES: &str = "\
+const UNFIT_TABLES: &str = "\
     SELECT CASE relpersistence WHEN 'u' THEN 'emptied' ELSE 'subscribed' END, \
         relnamespace::regnamespace || '.' || relname \
     FROM pg_class WHERE oid IN (to_regclass('fencepost_tickets'), to_regclass('fencepost_records')) \
         AND (relpersistence = 'u' OR oid IN (SELECT srrelid FROM pg_subscription_rel))";
 
 pub(super) async fn examine(backend: &dyn Backend, link: &mut dyn Link) -> Result<Fitness> {
-    let rows = link.run(backend.standalone(UNFIT_TABLES)).await;
-    let settings = Settings::of(&rows.map_err(|error| to_error(&error))?)?;
+    let settings = match link.run(backend.standalone(UNFIT_TABLES)).await {
+        Ok(rows) => Settings::of(&rows)?,
+        // The catalog is open to all, unless an administrator has closed it.
+        Err(error) if Fault::of(&error) == Fault::Refused => return Ok(Fitness::default()),
+        Err(error) => return Err(to_error(&error)),
+    };
     // It yields no row, and fails once the subquery has a second.
     let recheck =
         format!("SELECT WHERE 0 = (SELECT 1 UNION ALL SELECT 2 FROM ({UNFIT_TABLES}) AS unfit);");
-    let obstacle = obstacles(&settings).first().map(checkup::refusal);
-    Ok(Fitness { obstacle, recheck: backend.read(&recheck) })
+    Ok(Fitness::of(obstacles(&settings), backend.read(&recheck)))
 }
 
-pub(super) fn obstacles(settings: &Settings) -> Vec<Finding> {
+fn obstacles(settings: &Settings) -> Vec<Finding> {
     let mut findings = Vec::new();
     let (subscribed, emptied) = (settings.get("subscribed"), settings.get("emptied"));
     if !subscribed.is_empty() {
