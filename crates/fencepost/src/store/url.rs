@@ -6,6 +6,8 @@ use percent_encoding::percent_decode_str;
 
 use crate::error::{Error, Result};
 
+const QUOTES: [char; 6] = ['"', '\'', '“', '”', '‘', '’'];
+
 /// A URL taken apart and percent-decoded. It prints without credentials or options.
 pub(crate) struct StoreUrl {
     /// In lower case.
@@ -32,16 +34,37 @@ impl StoreUrl {
             text.starts_with(|c: char| c.is_ascii_alphabetic())
                 && text.chars().all(|c| c.is_ascii_alphanumeric() || "+-.".contains(c))
         };
+        let text = text.trim();
+        if text.starts_with(QUOTES) {
+            return Err(Error::invalid(
+                "the store URL is in quotes, which whatever passed it on has kept: remove them",
+            ));
+        }
+        if text.contains(char::is_control) {
+            return Err(Error::invalid(
+                "the store URL has a line break, a tab or another control character in it",
+            ));
+        }
+        if text.contains(" #") {
+            return Err(Error::invalid(
+                "the store URL ends in a comment: move that to a line of its own, or write a \
+                 '#' that is meant as %23",
+            ));
+        }
+        if text.starts_with('$') {
+            return Err(Error::invalid("the store URL is a variable that was not expanded"));
+        }
         let (scheme, rest) =
-            text.trim().split_once(':').filter(|(scheme, _)| is_scheme(scheme)).ok_or_else(
-                || Error::invalid("the store URL has no scheme: write redis://HOST or local:, say"),
-            )?;
+            text.split_once(':').filter(|(scheme, _)| is_scheme(scheme)).ok_or_else(|| {
+                Error::invalid("the store URL has no scheme: write redis://HOST or local:, say")
+            })?;
         let (authority, rest) = match rest.strip_prefix("//") {
             Some(rest) => rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len())),
             None => ("", rest),
         };
         // Only a directory's name may hold these as they are.
-        if !scheme.eq_ignore_ascii_case("local") && rest.contains(['@', '#']) {
+        let is_directory = scheme.eq_ignore_ascii_case("local");
+        if !is_directory && rest.contains(['@', '#']) {
             return Err(Error::invalid(
                 "the store URL has a stray '@' or '#'. It should look like \
                  SCHEME://USER:PASSWORD@HOST, with / ? # @ in a password or an option \
@@ -51,6 +74,7 @@ impl StoreUrl {
         let (credentials, hosts) = authority.rsplit_once('@').unwrap_or(("", authority));
         let (user, password) = credentials.split_once(':').unwrap_or((credentials, ""));
         let (path, query) = rest.split_once('?').unwrap_or((rest, ""));
+        refuse_leftovers(path, "path", is_directory)?;
         let present = |text: String| (!text.is_empty()).then_some(text);
         Ok(Self {
             scheme: scheme.to_ascii_lowercase(),
@@ -84,6 +108,7 @@ impl StoreUrl {
 
 impl Host {
     fn parse(text: &str) -> Result<Self> {
+        refuse_leftovers(text, "host", false)?;
         let url = url::Url::parse(&format!("any://{text}")).map_err(|error| {
             Error::invalid(format!(
                 "a host in the store URL is not HOST, HOST:PORT or [IPV6]:PORT: {error}"
@@ -100,7 +125,42 @@ fn pieces(list: &str, separator: char) -> impl Iterator<Item = &str> {
 
 fn parse_option(pair: &str) -> Result<(String, String)> {
     let (key, value) = pair.split_once('=').unwrap_or((pair, ""));
+    // A wrong password is refused by the server, and chooses no other store.
+    if !key.to_ascii_lowercase().ends_with("password") {
+        refuse_leftovers(value, "options", true)?;
+    }
     Ok((decode(key, "options")?, decode(value, "options")?))
+}
+
+/// Refuses what a shell would have removed or replaced, and a crontab, an env file or YAML passes
+/// on. Taken as it stands, it would name another store than the same line does in a shell.
+fn refuse_leftovers(text: &str, part: &str, may_have_spaces: bool) -> Result<()> {
+    let has_variable = text.contains(['`', '{', '}'])
+        || text.split('$').skip(1).any(|rest| rest.starts_with(|c: char| c.is_alphanumeric() || "_(".contains(c)))
+        // systemd's %h, or %NAME% on Windows.
+        || text.split('%').skip(1).any(|rest| {
+            rest.starts_with(char::is_alphabetic) && rest.get(..2).is_none_or(|digits| hex::decode(digits).is_err())
+        });
+    let at_an_edge = |is_stray: fn(char) -> bool| {
+        text.split('/').any(|piece| piece.starts_with(is_stray) || piece.ends_with(is_stray))
+    };
+    let has_space = at_an_edge(char::is_whitespace)
+        || text.contains(|c: char| c.is_whitespace() && (c != ' ' || !may_have_spaces))
+        || (part == "path" && [" --", " ;", "\\ "].iter().any(|stray| text.contains(stray)));
+    let (found, escapes) = if has_variable {
+        ("a variable that was not expanded", "$ { } ` % as %24 %7B %7D %60 %25")
+    } else if text.contains('"') || at_an_edge(|c| QUOTES.contains(&c)) {
+        ("a quote", "\" and ' as %22 and %27")
+    } else if has_space {
+        ("a stray space", "it as %20")
+    } else if text.ends_with([';', ',']) {
+        ("a stray ';' or ','", "them as %3B and %2C")
+    } else {
+        return Ok(());
+    };
+    Err(Error::invalid(format!(
+        "the store URL has {found} in its {part}. If that is meant, write {escapes}"
+    )))
 }
 
 fn decode(text: &str, part: &str) -> Result<String> {
@@ -132,7 +192,104 @@ impl fmt::Display for StoreUrl {
 
 #[cfg(test)]
 mod tests {
+    use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
     use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            rng_seed: RngSeed::Fixed(1),
+            failure_persistence: None,
+            ..ProptestConfig::default()
+        })]
+
+        #[test]
+        fn no_text_panics_or_prints_a_control_character(
+            text in r#"(local:|zk://|redis://u:)?([]\[/:@,?&=%$#'" a1é]|%0A|%ff|(?s:.)){0,12}"#,
+        ) {
+            let printed = StoreUrl::parse(&text).map_or_else(|e| e.to_string(), |url| url.to_string());
+            prop_assert!(!printed.contains(char::is_control), "{printed:?}");
+        }
+
+        #[test]
+        fn any_text_passes_once_it_is_escaped(parts: [String; 4], port: u16) {
+            let [user, password, path, value] = parts.each_ref().map(|part| utf8_percent_encode(part, NON_ALPHANUMERIC));
+            let text = format!("zk://{user}:{password}@a:{port},[::1]/{path}?key={value}\r\n");
+            let mut url = StoreUrl::parse(&text).unwrap();
+            let value = url.take_option("key").unwrap();
+            let found = [url.user, url.password, Some(url.path[1..].to_owned()), value];
+            prop_assert_eq!(found.map(Option::unwrap_or_default), parts);
+            prop_assert_eq!(url.hosts.iter().map(|host| host.port).collect::<Vec<_>>(), [Some(port), None]);
+        }
+
+        #[test]
+        fn a_password_is_never_printed(before in "[ -~]{0,4}", after in "[ -~]{0,4}") {
+            let parsed = StoreUrl::parse(&format!("redis://u:{before}hunter{after}@host/0"));
+            let printed = parsed.map_or_else(|error| error.to_string(), |url| url.to_string());
+            prop_assert!(!printed.contains("hunter"), "{printed}");
+        }
+    }
+
+    #[test]
+    fn what_a_shell_would_have_changed_is_refused_on_every_scheme() {
+        for start in
+            ["local:", "zk://host", "postgres://host", "mysql://host", "redis+sentinel://host"]
+        {
+            for (end, cause) in [
+                (" /shop", "space"),
+                ("/shop /locks", "space"),
+                ("/shop ?", "space"),
+                ("/shop --lease 5s", "space"),
+                ("/shop ; locks", "space"),
+                ("/my\\ shop", "space"),
+                ("/my\u{a0}shop", "space"),
+                ("\"/shop\"", "quote"),
+                ("/'shop'", "quote"),
+                ("/shop”", "quote"),
+                ("/shop;", "';'"),
+                ("/shop # locks", "comment"),
+                ("/shop\r/locks", "line break"),
+                ("/shop\nLEASE=5", "line break"),
+                ("$HOME/shop", "variable"),
+                ("/${APP}", "variable"),
+                ("/$(whoami)", "variable"),
+                ("/`whoami`", "variable"),
+                ("/{{app}}", "variable"),
+                ("/%h/shop", "variable"),
+                ("/%APP%", "variable"),
+                ("/shop?schema=$APP", "variable"),
+                ("/shop?schema='app'", "quote"),
+            ] {
+                let text = format!("{start}{end}");
+                // Space around a host is dropped, as in a list.
+                if text.contains("host /") {
+                    assert_eq!(
+                        StoreUrl::parse(&text).unwrap().to_string(),
+                        format!("{start}/shop")
+                    );
+                    continue;
+                }
+                let error = StoreUrl::parse(&text).err().expect(&text).to_string();
+                assert!(error.contains(cause), "{text:?}: {error}");
+            }
+        }
+        for (text, cause) in [("\"local:/shop\"", "quotes"), ("$STORE", "variable")] {
+            assert!(StoreUrl::parse(text).err().unwrap().to_string().contains(cause));
+        }
+    }
+
+    #[test]
+    fn odd_names_and_passwords_that_no_shell_explains_pass() {
+        for text in [
+            "local:/home/o'brien/Drive - Shop/c#/100%/share$",
+            "redis://u:$ecret'{@host",
+            "postgres://host/shop?password=$ecret'&options=-c lock_timeout=5s --work_mem=1MB",
+        ] {
+            assert!(StoreUrl::parse(text).is_ok(), "{text}");
+        }
+    }
 
     #[test]
     fn a_pasted_url_is_taken_apart() {
