@@ -17,8 +17,11 @@ pub(super) fn of(url: &StoreUrl) -> Result<PathBuf> {
     // A shell leaves the ~ in local:~/locks alone.
     let path = match given.strip_prefix("~") {
         Ok(rest) => dirs::home_dir().map(|home| home.join(rest)),
-        Err(_) if url.path.is_empty() => {
-            dirs::state_dir().or_else(dirs::data_local_dir).map(|state| state.join("fencepost"))
+        Err(_) if url.path.is_empty() => super::home::default_directory().map_err(|error| {
+            Error::unreachable(format!("this user's home cannot be looked up: {error}"))
+        })?,
+        Err(_) if url.path.starts_with('~') => {
+            return Err(Error::invalid("local: expands ~/ but not ~USER; write the whole path"));
         }
         Err(_) => Some(given.to_owned()),
     };
@@ -55,7 +58,14 @@ pub(super) fn share(_: &Path) {}
 pub(super) fn unusable(directory: &Path, error: &io::Error) -> Error {
     use io::ErrorKind::*;
     let (kind, cause) = match error.kind() {
-        PermissionDenied | ReadOnlyFilesystem => (ErrorKind::Refused, error.to_string()),
+        PermissionDenied | ReadOnlyFilesystem => {
+            (ErrorKind::Refused, format!("{error}; local:/DIRECTORY names another"))
+        }
+        AlreadyExists if directory.is_symlink() => (
+            ErrorKind::Invalid,
+            "it is a link to no directory; restore that, or delete the link to start afresh"
+                .to_owned(),
+        ),
         AlreadyExists | NotADirectory => (ErrorKind::Invalid, "it is not a directory".to_owned()),
         InvalidInput | InvalidFilename | NotFound => (ErrorKind::Invalid, error.to_string()),
         _ => (ErrorKind::Unreachable, error.to_string()),

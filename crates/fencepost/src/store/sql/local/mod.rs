@@ -1,23 +1,33 @@
 //! `local:`, the store of one host: SQLite in a directory, and a locked file for each client.
 
 mod clients;
+mod clock;
+mod connection;
 mod database;
 mod diagnose;
 mod directory;
 #[cfg(unix)]
 mod doorbell;
+mod files;
+mod filesystem;
+#[cfg(unix)]
+mod former;
+mod home;
+mod host;
+mod presence;
+mod version;
 
 use std::fs::File;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::SystemTime;
 
 use async_trait::async_trait;
 
 use self::clients::Clients;
 use self::database::Database;
+use self::presence::Presence;
 use super::backend::Backend;
-use super::dialect::{Dialect, Lasting, micros};
+use super::dialect::{Dialect, Lasting};
 use super::line::Line;
 use super::link::Link;
 use super::store::SqlStore;
@@ -32,6 +42,7 @@ struct Local {
     clients: Clients,
     client: u64,
     liveness: File,
+    _presence: Presence,
     #[cfg(unix)]
     waiters: Arc<Waiters>,
     /// Made at the first wait, which most short-lived clients never reach.
@@ -42,15 +53,23 @@ struct Local {
 pub(in crate::store) async fn connect(url: StoreUrl, context: Context) -> Result<Arc<dyn Store>> {
     let directory = directory::of(&url)?;
     let (clients, client) = (Clients::new(&directory), context.identity.client);
-    let liveness = directory::create(&directory)
-        .and_then(|()| clients.register(client))
-        .map_err(|error| directory::unusable(&directory, &error))?;
+    version::check_linked()?;
+    #[cfg(unix)]
+    if url.path.is_empty() {
+        former::unite(&directory, client).await?;
+    }
+    let unusable = |error| directory::unusable(&directory, &error);
+    directory::create(&directory).map_err(unusable)?;
+    host::claim(&directory, client)?;
+    let _presence = Presence::of_client(&directory, client);
+    let liveness = clients.register(client).map_err(unusable)?;
     let waiters = Arc::new(Waiters::new(client, context.events));
     let local = Arc::new(Local {
         directory,
         clients,
         client,
         liveness,
+        _presence,
         #[cfg(unix)]
         waiters: waiters.clone(),
         #[cfg(unix)]
@@ -58,7 +77,7 @@ pub(in crate::store) async fn connect(url: StoreUrl, context: Context) -> Result
     });
     SqlStore::connect(local.clone(), context.identity, waiters).await.map_err(|error| {
         local.clients.remove(client);
-        let file = local.directory.join(database::FILE_NAME);
+        let file = local.directory.join(files::DATABASE);
         if error.kind() == ErrorKind::Unreachable {
             error
         } else {
@@ -69,16 +88,16 @@ pub(in crate::store) async fn connect(url: StoreUrl, context: Context) -> Result
 
 impl Dialect for Local {
     fn now(&self) -> String {
-        micros(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()).to_string()
+        clock::now()
     }
 
     /// Not waiting for the disk also shortens the time in which a frozen writer blocks the rest.
     fn write(&self, lasting: Lasting, statements: &str) -> String {
         let synchronous = match lasting {
-            Lasting::Always => "FULL",
-            Lasting::WhileClientsRun => "NORMAL",
+            Lasting::Always => database::DURABLY,
+            Lasting::WhileClientsRun => "PRAGMA synchronous = NORMAL;",
         };
-        format!("PRAGMA synchronous = {synchronous};BEGIN IMMEDIATE;{statements}COMMIT;")
+        format!("{synchronous}BEGIN IMMEDIATE;{statements}COMMIT;")
     }
 
     fn greatest(&self) -> &'static str {
@@ -93,15 +112,10 @@ impl Backend for Local {
     }
 
     async fn open(&self) -> sqlx::Result<Box<dyn Link>> {
-        // It may have been deleted since the client connected.
-        directory::create(&self.directory)?;
-        Ok(Box::new(Database::open(&self.directory).await?))
+        Ok(Box::new(Database::open(self.directory.clone(), self.client).await?))
     }
 
     async fn create_tables(&self, link: &mut dyn Link) -> sqlx::Result<()> {
-        // The log's files take their mode from this one.
-        directory::share(&self.directory.join(database::FILE_NAME));
-        link.run("PRAGMA journal_mode = WAL".to_owned()).await?;
         link.run(self.write(Lasting::Always, tables::SQLITE)).await.map(drop)
     }
 
@@ -144,7 +158,7 @@ impl Backend for Local {
         let version = rows.first().map(|row| row.text(0)).transpose()?.unwrap_or_default();
         // The first call only makes the socket.
         let is_woken = [self.listen(line), self.listen(line)].contains(&Wakeups::NotDeaths);
-        let findings = diagnose::findings(&self.directory, &version, is_woken);
+        let findings = diagnose::findings(&self.directory, is_woken);
         Ok((format!("SQLite {version} in {:?}", self.directory), findings))
     }
 

@@ -1,16 +1,16 @@
-//! `local:`: its directory, and its clients' deaths.
+//! `local:`: its directory and files.
+
+mod clock;
+mod default;
+mod deletion;
+mod hosts;
+mod peer;
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
-use std::process::Command;
-
-use testkit::process::Talker;
 
 use super::support::*;
-
-/// Set in a copy of the test program that holds a lock at this URL until it is killed.
-const HOLDER: &str = "FENCEPOST_TEST_LOCAL_HOLDER";
 
 fn mode(path: &Path) -> u32 {
     path.metadata().unwrap().permissions().mode() & 0o7777
@@ -24,50 +24,6 @@ fn files(directory: &Path) -> Vec<String> {
     names
 }
 
-async fn holder(url: &str, state: &Path) -> Talker {
-    let mut command = Command::new("/proc/self/exe");
-    let test = "sql::local::a_killed_holder_is_passed_without_waiting_for_its_lease";
-    command.args([test, "--exact", "--nocapture"]).env(HOLDER, url).env("XDG_STATE_HOME", state);
-    let process = Talker::spawn(command);
-    // The test harness speaks first.
-    while !process.line().await.ends_with("holding") {}
-    process
-}
-
-#[tokio::test]
-async fn a_killed_holder_is_passed_without_waiting_for_its_lease() {
-    if let Ok(url) = std::env::var(HOLDER) {
-        let _guard = connect(&url, LONG).await.mutex("stock").lock().await.unwrap();
-        println!("holding");
-        return std::future::pending().await;
-    }
-    let place = Place::new(Kind::Sqlite).await;
-    let client = place.client().await;
-
-    let process = holder(&place.url(), place.directory()).await;
-    assert!(client.mutex("stock").try_lock().await.unwrap().is_none());
-    process.kill();
-    assert_eq!(client.list("").await.unwrap().len(), 0);
-    client.mutex("stock").try_lock().await.unwrap().unwrap().release().await.unwrap();
-
-    let process = holder(&place.url(), place.directory()).await;
-    let waiter = Waiter::for_mutex(&client, "stock").await;
-    process.kill();
-    drop(waiter.granted().await);
-    client.close().await.unwrap();
-    assert!(files(place.directory()).iter().all(|name| name.starts_with("fencepost.db")));
-}
-
-#[tokio::test]
-async fn the_default_directory_is_private_and_in_the_users_state() {
-    let state = tempfile::tempdir().unwrap();
-    let _process = holder("local:", state.path()).await;
-    let directory = state.path().join("fencepost");
-    assert_eq!(mode(&directory), 0o700);
-    let client = connect(&format!("local:{}", directory.display()), LONG).await;
-    assert_eq!(client.status("stock").await.unwrap().holders.len(), 1);
-}
-
 #[tokio::test]
 async fn every_file_in_a_groups_directory_is_open_to_the_group() {
     let place = Place::new(Kind::Sqlite).await;
@@ -76,7 +32,7 @@ async fn every_file_in_a_groups_directory_is_open_to_the_group() {
     // This makes the socket.
     assert!(!findings(&client).await.contains(&"permissions"));
     let names = files(place.directory());
-    assert_eq!(names.len(), 5, "{names:?}");
+    assert_eq!(names.len(), 6, "{names:?}");
     for name in names {
         assert_eq!(mode(&place.directory().join(&name)), 0o660, "{name}");
     }
@@ -119,6 +75,7 @@ async fn short_lived_clients_seldom_flush_and_the_log_stays_short() {
         let client = place.client().await;
         let guard = client.mutex("stock").lock().await.unwrap();
         assert!(last.replace(guard.token()) < Some(guard.token()));
+        guard.release().await.unwrap();
         client.close().await.unwrap();
         match place.directory().join("fencepost.db-wal").metadata() {
             Ok(log) => assert!(log.len() <= 512 * 1024),
@@ -140,18 +97,6 @@ async fn a_power_cut_that_takes_the_log_lowers_no_token() {
 }
 
 #[tokio::test]
-async fn a_holder_whose_directory_is_deleted_learns_that_it_lost() {
-    let place = Place::new(Kind::Sqlite).await;
-    let client = connect(&place.url(), Duration::from_secs(6)).await;
-    let guard = client.mutex("stock").lock().await.unwrap();
-    let token = guard.token();
-    fs::remove_dir_all(place.directory()).unwrap();
-    let loss = wait::within("it is told", guard.lost()).await;
-    assert!(loss.to_string().contains("no longer has it"), "{loss}");
-    assert!(client.mutex("stock").lock().await.unwrap().token() > token);
-}
-
-#[tokio::test]
 async fn a_path_that_cannot_be_used_is_named() {
     let place = Place::new(Kind::Sqlite).await;
     let file = place.directory().join("fencepost.db");
@@ -159,5 +104,23 @@ async fn a_path_that_cannot_be_used_is_named() {
     let as_directory = Client::connect(format!("local:{}", file.display())).await;
     assert_fails(as_directory, ErrorKind::Invalid, "not a directory");
     assert_fails(Client::connect(place.url()).await, ErrorKind::Store, "fencepost.db");
-    assert_eq!(files(place.directory()), ["fencepost.db"]);
+    assert_eq!(files(place.directory()), ["fencepost.db", "host.json"]);
+}
+
+#[tokio::test]
+async fn a_url_as_a_file_passes_it_on_is_the_same_store_or_is_refused() {
+    let place = Place::new(Kind::Sqlite).await;
+    let (url, path) = (place.url(), place.directory().display());
+    let _guard = place.client().await.mutex("stock").lock().await.unwrap();
+    for same in [format!(" {url}\r\n"), format!("LOCAL://{path}/"), format!("{url}/.")] {
+        assert!(connect(&same, LONG).await.mutex("stock").try_lock().await.unwrap().is_none());
+    }
+    for (other, cause) in [
+        (format!("{url} # locks"), "comment"),
+        (format!("{url}/$USER"), "variable"),
+        (format!("{url}/\"locks\""), "quote"),
+        ("local:~nobody/locks".to_owned(), "~USER"),
+    ] {
+        assert_fails(Client::connect(other).await, ErrorKind::Invalid, cause);
+    }
 }
