@@ -56,7 +56,8 @@ pub(in crate::store) async fn connect(url: StoreUrl, context: Context) -> Result
     version::check_linked()?;
     #[cfg(unix)]
     if url.path.is_empty() {
-        former::unite(&directory, client).await?;
+        // Boxed, or its size would count in the future of every `connect`.
+        Box::pin(former::unite(&directory, client)).await?;
     }
     let unusable = |error| directory::unusable(&directory, &error);
     directory::create(&directory).map_err(unusable)?;

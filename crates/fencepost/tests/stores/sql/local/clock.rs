@@ -58,7 +58,7 @@ async fn no_step_ends_a_live_holders_lease() {
 #[tokio::test]
 #[ignore = "needs libfaketime: run scripts/test"]
 async fn a_frozen_holder_loses_after_its_lease_whichever_way_the_clock_steps() {
-    futures_util::future::join_all([DAY, -DAY].map(async |ahead| {
+    futures_util::future::join_all([DAY, -DAY].into_iter().map(async |ahead| {
         let (place, clock) = (Place::new(Kind::Sqlite).await, WallClock::new());
         let rival = peer::start(clock.peer(), &place.url(), LONG).await;
         let asked = std::time::Instant::now();

@@ -28,7 +28,7 @@ async fn newcomer(place: &Place) -> Client {
 async fn a_holder_keeps_its_lock_when_any_file_but_the_database_is_deleted() {
     let cases: [&[&str]; 5] =
         [&["-wal", "-shm"], &["-wal"], &["-shm"], &[".lock"], &["-wal", "-shm", ".lock", ".json"]];
-    futures_util::future::join_all(cases.map(async |endings| {
+    futures_util::future::join_all(cases.into_iter().map(async |endings| {
         let place = Place::new(Kind::Sqlite).await;
         let holder = peer::start(peer::command(&[]), &place.url(), LONG).await;
         assert_eq!([holder.ask("once paid").await, holder.ask("try").await], ["ran", "held"]);
