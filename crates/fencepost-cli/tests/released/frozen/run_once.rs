@@ -41,6 +41,7 @@ async fn recharge(client: &Client, wallet: &Wallet, payment: Payment) -> Result<
     let outcome = client
         .once("recharge", &payment.id)
         .fingerprint(&(&payment.account, payment.amount))
+        .if_interrupted(IfInterrupted::Retry)
         .run(async |attempt| {
             if attempt.after_interruption() {
                 // An earlier run stopped midway. Ask the wallet whether it applied.
