@@ -146,7 +146,10 @@ impl Cluster {
         let serves = |member: &&Member| member.slots.iter().any(|(a, z)| (a..=z).contains(&&slot));
         let mut ports = Vec::new();
         for node in self.running() {
-            ports.push(members(node).await.iter().find(serves)?.port);
+            // A node ignores all news of a slot that it is importing.
+            if !node.call::<String>(&["CLUSTER", "NODES"]).await.contains(&format!("[{slot}-<-")) {
+                ports.push(members(node).await.iter().find(serves)?.port);
+            }
         }
         self.nodes.iter().find(|node| ports.iter().all(|port| *port == node.address().port()))
     }
@@ -175,14 +178,17 @@ impl Migration<'_> {
         true
     }
 
-    /// Moves the other keys, and hands the slot over.
-    pub async fn finish(self) {
+    /// Moves the other keys, and hands the slot over, also if its source has failed over.
+    pub async fn finish(mut self) {
+        let slot = self.slot.parse().unwrap();
+        self.source =
+            wait::until_some("the slot has an owner", || self.cluster.agreed_owner(slot)).await;
         while self.move_key().await {}
         let hand_over = ["CLUSTER", "SETSLOT", &self.slot, "NODE", &id(self.target).await];
         self.target.run(&hand_over).await;
         self.source.run(&hand_over).await;
         wait::until("the nodes learn of the slot's move", || async {
-            let owner = self.cluster.agreed_owner(self.slot.parse().unwrap()).await;
+            let owner = self.cluster.agreed_owner(slot).await;
             owner.is_some_and(|owner| owner.address() == self.target.address())
         })
         .await;

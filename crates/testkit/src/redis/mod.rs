@@ -10,6 +10,7 @@ mod options;
 mod replicated;
 mod sentinel;
 mod server;
+mod subscriber;
 
 pub use self::cluster::{Cluster, Migration};
 pub use self::layout::{Layout, with_option};
@@ -18,6 +19,7 @@ pub use self::options::Options;
 pub use self::replicated::Replicated;
 pub use self::sentinel::Sentinel;
 pub use self::server::Server;
+pub use self::subscriber::Subscriber;
 use crate::deployment::{Deployment, Recipe};
 
 /// The deployments that the behaviour suite runs on.

@@ -120,6 +120,12 @@ impl Server {
         self.with_process(Process::resume);
     }
 
+    /// Adds a line to its `redis.conf`, which counts from its next start.
+    pub fn add_config(&self, line: &str) {
+        let file = self.file("redis.conf");
+        fs::write(&file, fs::read_to_string(&file).unwrap() + line + "\n").unwrap();
+    }
+
     /// Kills it and starts it again with whatever it persisted.
     pub async fn restart(&self) {
         self.stop().await;

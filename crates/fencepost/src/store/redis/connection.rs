@@ -9,6 +9,7 @@ use redis::{
 };
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
+use tokio::sync::watch;
 use tokio::task::JoinHandle;
 use tokio_rustls::TlsConnector;
 
@@ -29,6 +30,8 @@ pub(super) struct Dialer {
 pub(super) struct Connection {
     inner: MultiplexedConnection,
     pump: Task,
+    /// Its sender goes with the pump.
+    open: watch::Receiver<()>,
     retired: AtomicBool,
 }
 
@@ -105,11 +108,22 @@ impl Connection {
         let (inner, pump) = MultiplexedConnection::new_with_config(login, stream, config)
             .await
             .map_err(|error| failure::of_link(&error))?;
-        Ok(Self { inner, pump: Task::spawn(pump), retired: AtomicBool::new(false) })
+        let (sender, open) = watch::channel(());
+        let pump = Task::spawn(async move {
+            pump.await;
+            drop(sender);
+        });
+        Ok(Self { inner, pump, open, retired: AtomicBool::new(false) })
     }
 
     pub(super) fn is_usable(&self) -> bool {
         !self.retired.load(Ordering::Relaxed) && !self.pump.0.is_finished()
+    }
+
+    /// Ends when the connection does, and does not keep it open.
+    pub(super) fn closing(&self) -> impl Future<Output = ()> + use<> {
+        let mut open = self.open.clone();
+        async move { drop(open.changed().await) }
     }
 
     /// Calls in flight may still finish, but the next one gets a new connection.
@@ -126,9 +140,14 @@ impl Connection {
         Ok(values)
     }
 
-    pub(super) async fn query<T: FromRedisValue>(&self, command: &Cmd) -> Result<T> {
+    /// The reply to one command, which may be an error reply.
+    pub(super) async fn ask(&self, command: &Cmd) -> Result<Value> {
         let mut replies = self.exchange(redis::pipe().add_command(command.clone()), 1).await?;
-        failure::parse(replies.pop().ok_or_else(failure::unexpected)?)
+        replies.pop().ok_or_else(failure::unexpected)
+    }
+
+    pub(super) async fn query<T: FromRedisValue>(&self, command: &Cmd) -> Result<T> {
+        failure::parse(self.ask(command).await?)
     }
 }
 

@@ -1,6 +1,5 @@
 //! Keeps the routes up to date by asking the sentinels or the cluster.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,9 +9,12 @@ use redis::Value;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::connection::{Connection, Task};
-use super::failure::{self, parse};
+use super::failure::{self, has_error, parse};
+use super::node::Duty;
+use super::replication::Verdict;
+use super::sentinel;
 use super::settings::{Address, Deployment};
-use super::topology::{Duty, Shard, Topology};
+use super::topology::{Shard, Topology};
 use crate::driver::within;
 use crate::error::{Error, Result};
 
@@ -23,9 +25,6 @@ const REST: Duration = Duration::from_millis(50);
 /// How long one server has to answer before the next is asked as well.
 const HEAD_START: Duration = Duration::from_millis(100);
 const ANSWER_TIME: Duration = Duration::from_secs(3);
-/// A sentinel pings each peer once a second, at moments of its own. So one that is cut off may
-/// take a replica for dead that much before it misses its quorum.
-const SURELY_DOWN_MS: u64 = 2000;
 /// A sentinel that has its quorum back hears of a failover with the next hello, every 2 seconds.
 const CATCH_UP_TIME: Duration = Duration::from_secs(5);
 
@@ -48,9 +47,11 @@ struct Report {
 
 /// Finds the primaries, and returns the task that follows them from then on.
 pub(super) async fn start(topology: &Arc<Topology>) -> Result<Option<Task>> {
-    let informants = topology.settings.seeds.clone();
-    if let Deployment::Single = topology.settings.deployment {
-        topology.update(informants.into_iter().map(|seed| Shard::whole(seed, false)).collect());
+    let informants = topology.settings().seeds.clone();
+    if let Deployment::Single = topology.settings().deployment {
+        topology.update(
+            informants.into_iter().map(|seed| Shard::whole(seed, Verdict::Unwatched)).collect(),
+        );
         return Ok(None);
     }
     let mut discovery =
@@ -66,7 +67,10 @@ pub(super) async fn greet(topology: &Topology) -> Result<()> {
         return Ok(());
     }
     let node = topology.node_for(0)?;
-    let connection = topology.connection(&node, Duty::Work).await?;
+    let connection = node.connection(Duty::Work).await?;
+    if node.state().condition.info.as_ref().is_some_and(|info| info.is_standalone) {
+        return Ok(());
+    }
     // Two keys of different slots, which no cluster takes together.
     let mut probe = redis::pipe();
     probe.cmd("EXISTS").arg("fencepost:{a}").arg("fencepost:{b}");
@@ -91,7 +95,7 @@ impl Discovery {
     async fn follow(mut self) {
         loop {
             sleep(REST).await;
-            let doubted = timeout(PERIOD, self.topology.doubt.notified()).await.is_ok();
+            let doubted = timeout(PERIOD, self.topology.common.doubt.notified()).await.is_ok();
             // A node that is cut off from its cluster keeps giving its old view.
             if doubted && self.topology.is_cluster() {
                 self.informants.rotate_left(1);
@@ -109,7 +113,7 @@ impl Discovery {
             self.cut_off_at = Some(Instant::now());
         }
         self.topology.update(report.shards);
-        let members = [report.members, self.topology.settings.seeds.clone()].concat();
+        let members = [report.members, self.topology.settings().seeds.clone()].concat();
         let known = std::mem::take(&mut self.informants);
         let first = known.iter().position(|address| *address == informant).unwrap_or(0);
         // The order is kept, so that rotating it reaches every member in turn.
@@ -155,9 +159,9 @@ async fn ask(
     open: Option<Connection>,
     caught_up: bool,
 ) -> Result<(Address, Connection, Report)> {
-    let (dialer, master) = match &topology.settings.deployment {
+    let (dialer, master) = match &topology.settings().deployment {
         Deployment::Sentinel { master, dialer } => (dialer, Some(master)),
-        _ => (&topology.settings.dialer, None),
+        _ => (&topology.settings().dialer, None),
     };
     let asked = async {
         let connection = match open {
@@ -165,7 +169,11 @@ async fn ask(
             None => dialer.dial(address).await?,
         };
         let report = match master {
-            Some(master) => ask_sentinel(&connection, address, master, caught_up).await?,
+            Some(master) => {
+                let (shard, trusted) =
+                    sentinel::ask(&connection, address, master, caught_up).await?;
+                Report { shards: vec![shard], members: Vec::new(), trusted }
+            }
             None => ask_cluster(&connection, address).await?,
         };
         Ok((address.clone(), connection, report))
@@ -175,43 +183,6 @@ async fn ask(
             "sentinel {address}; its login is given by sentinel_user and sentinel_password"
         )),
         _ => error,
-    })
-}
-
-async fn ask_sentinel(
-    connection: &Connection,
-    address: &Address,
-    master: &str,
-    caught_up: bool,
-) -> Result<Report> {
-    let mut questions = redis::pipe();
-    for question in ["get-master-addr-by-name", "master", "replicas", "ckquorum"] {
-        questions.cmd("SENTINEL").arg(question).arg(master);
-    }
-    let [primary, summary, replicas, quorum] =
-        connection.exchange(&questions, 4).await?.try_into().map_err(|_| failure::unexpected())?;
-    if has_error(&primary, "unknown command") {
-        return Err(Error::invalid(format!("{address} is not a sentinel")));
-    }
-    let (host, port) = parse::<Option<(String, u16)>>(primary)?.ok_or_else(|| {
-        Error::invalid(format!("sentinel {address} watches no master named {master:?}"))
-    })?;
-    let is_down = |replica: &HashMap<String, String>| {
-        let down_ms = replica.get("s-down-time").and_then(|time| time.parse::<u64>().ok());
-        down_ms.is_some_and(|time| time >= SURELY_DOWN_MS)
-    };
-    // To a sentinel that is cut off, replicas look down just when one is about to take over.
-    let is_informed = caught_up && parse::<String>(quorum.clone()).is_ok();
-    // One with `replica-announced no` is counted but not listed, and can be promoted all the same.
-    let summary = parse::<HashMap<String, String>>(summary).unwrap_or_default();
-    let count = summary.get("num-slaves").and_then(|count| count.parse().ok());
-    let replicated = parse::<Vec<HashMap<String, String>>>(replicas).map_or(true, |all| {
-        count != Some(all.len()) || !(all.is_empty() || is_informed && all.iter().all(is_down))
-    });
-    Ok(Report {
-        shards: vec![Shard::whole(Address::announced(&host, port, address), replicated)],
-        members: Vec::new(),
-        trusted: !has_error(&quorum, "NOQUORUM"),
     })
 }
 
@@ -230,7 +201,8 @@ async fn ask_cluster(connection: &Connection, address: &Address) -> Result<Repor
         report.shards.push(Shard {
             slots: parse(first.clone())?..=parse(last.clone())?,
             primary: nodes.first().ok_or_else(failure::unexpected)?.clone(),
-            replicated: nodes.len() > 1,
+            replicas: if nodes.len() > 1 { Verdict::Following } else { Verdict::Gone },
+            confirmed_at: None,
         });
         report.members.extend(nodes);
     }
@@ -244,8 +216,4 @@ fn address_of(node: &Value, informant: &Address) -> Option<Address> {
     let [host, port, ..] = node.as_sequence()? else { return None };
     let host: Option<String> = parse(host.clone()).ok()?;
     Some(Address::announced(&host.unwrap_or_default(), parse(port.clone()).ok()?, informant))
-}
-
-fn has_error(reply: &Value, words: &str) -> bool {
-    matches!(reply, Value::ServerError(error) if failure::text_of(error).contains(words))
 }

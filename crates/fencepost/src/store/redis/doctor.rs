@@ -1,12 +1,12 @@
 //! Checks the primaries' settings against the promises.
 
-use std::collections::HashMap;
+use redis::Value;
 
-use redis::{FromRedisValue, InfoDict, Value};
-
-use super::Redis;
 use super::connection::Connection;
-use super::topology::Duty;
+use super::info::{self, Info};
+use super::node::{Duty, Node};
+use super::settings::Replicas;
+use super::{Redis, failure, vetting};
 use crate::diagnosis::Finding;
 use crate::diagnosis::Severity::{Error, Note, Warning};
 use crate::error::Result;
@@ -17,23 +17,11 @@ impl Redis {
         let mut server = "Redis".to_owned();
         let mut findings: Vec<Finding> = Vec::new();
         for node in topology.nodes() {
-            let connection = topology.connection(&node, Duty::Other).await?;
-            let mut found = Vec::new();
-            match optional::<InfoDict>(&connection, &["INFO"]).await? {
-                Some(info) => {
-                    server = version(&info);
-                    found.extend(eviction(&info).or_else(|| full_memory(&info)));
-                    found.extend(persistence(&connection, &info).await?);
-                    found.extend(replication(&info, topology.acks_for(&node)));
-                }
-                None => found.push(unchecked("INFO", "eviction, persistence and replication")),
-            }
-            if optional::<Value>(&connection, &["SCAN", "0", "COUNT", "1"]).await?.is_none() {
-                let problem = "SCAN is refused, so locks can be looked at by name but not listed";
-                found.push(Finding::new("rights", Note, problem, "allow this user SCAN"));
-            }
+            let connection = node.connection(Duty::Other).await?;
+            let text = failure::if_allowed::<String>(connection.ask(&redis::cmd("INFO")).await?)?;
+            server = text.as_deref().map_or(server, version);
             // The nodes of a cluster are usually set up alike.
-            for mut finding in found {
+            for mut finding in self.examine_node(&node, &connection, text.as_deref()).await? {
                 if !findings.iter().any(|seen| seen.problem.starts_with(&finding.problem)) {
                     if topology.is_cluster() {
                         finding.problem += &format!(" (first seen on {})", node.address);
@@ -41,6 +29,14 @@ impl Redis {
                     findings.push(finding);
                 }
             }
+        }
+        if topology.settings().ignore_data_loss {
+            findings.push(Finding::new(
+                "data-loss",
+                Warning,
+                "the URL has ignore_data_loss=true, so a restart or an eviction lets in a second holder",
+                "remove the option, unless this is a throwaway server",
+            ));
         }
         if !self.listener.hears() {
             findings.push(Finding::new(
@@ -52,97 +48,119 @@ impl Redis {
         }
         Ok((server, findings))
     }
-}
 
-/// `None` if the server does not let us ask.
-async fn optional<T: FromRedisValue>(connection: &Connection, words: &[&str]) -> Result<Option<T>> {
-    match connection.query(redis::Cmd::new().arg(words)).await {
-        Err(error) if error.is_transient() => Err(error),
-        reply => Ok(reply.ok()),
+    async fn examine_node(
+        &self,
+        node: &Node,
+        connection: &Connection,
+        text: Option<&str>,
+    ) -> Result<Vec<Finding>> {
+        let mut found = Vec::new();
+        if let Some(text) = text {
+            let info = Info::parse(text);
+            found.extend(memory(&info));
+            found.extend(persistence(connection, &info).await?);
+            let may_wait = allows(connection, &["WAIT", "0", "0"]).await?;
+            let asked = self.topology().settings().replicas;
+            found.extend(replication(text, asked, node.acks(), may_wait));
+        } else {
+            found.push(Finding::new(
+                "unchecked",
+                Warning,
+                "INFO is refused, so evictions go unseen, and a restart is noticed only by a client \
+                 that was connected: either can let in a second holder",
+                "allow this user INFO",
+            ));
+        }
+        if self.topology().is_cluster() && vetting::cluster_nodes(connection).await?.is_none() {
+            found.push(Finding::new(
+                "unchecked",
+                Warning,
+                "CLUSTER NODES is refused, so a failover during a slot's migration goes unseen, and \
+                 can let in a second holder",
+                "allow this user CLUSTER NODES",
+            ));
+        }
+        if !allows(connection, &["SCAN", "0", "COUNT", "1"]).await? {
+            let problem = "SCAN is refused, so locks can be looked at by name but not listed";
+            found.push(Finding::new("rights", Note, problem, "allow this user SCAN"));
+        }
+        Ok(found)
     }
 }
 
-fn text(info: &InfoDict, field: &str) -> Option<String> {
-    info.get::<String>(field).map(|value| value.escape_debug().to_string())
+async fn allows(connection: &Connection, words: &[&str]) -> Result<bool> {
+    let reply = connection.ask(redis::Cmd::new().arg(words)).await?;
+    // A replica has its own way of refusing WAIT, and a finding of its own.
+    Ok(failure::has_error(&reply, "replica") || failure::if_allowed::<Value>(reply)?.is_some())
 }
 
-fn version(info: &InfoDict) -> String {
-    match (text(info, "valkey_version"), text(info, "redis_version")) {
-        (Some(version), _) => format!("Valkey {version}"),
-        (None, Some(version)) => format!("Redis {version}"),
+fn version(text: &str) -> String {
+    match (info::field(text, "valkey_version"), info::field(text, "redis_version")) {
+        (Some(version), _) => format!("Valkey {}", version.escape_debug()),
+        (None, Some(version)) => format!("Redis {}", version.escape_debug()),
         (None, None) => "Redis".to_owned(),
     }
 }
 
-fn unchecked(command: &str, what: &str) -> Finding {
-    Finding::new(
-        "unchecked",
-        Note,
-        format!("{command} is refused, so {what} could not be checked"),
-        format!("allow this user {command}, or look at the server's settings yourself"),
-    )
-}
-
-fn eviction(info: &InfoDict) -> Option<Finding> {
-    let policy = text(info, "maxmemory_policy").filter(|policy| policy != "noeviction")?;
-    // Without a limit nothing is evicted, but a hosted server may hide its limit.
-    let severity = if info.get::<u64>("maxmemory") == Some(0) { Note } else { Warning };
+fn memory(info: &Info) -> Option<Finding> {
+    if matches!(&*info.policy, "" | "noeviction") {
+        return (1..=info.used_memory).contains(&info.max_memory).then(|| {
+            let problem = "memory has reached maxmemory, so no new lock can be taken";
+            Finding::new("memory", Error, problem, "raise maxmemory, or delete other data")
+        });
+    }
     Some(Finding::new(
         "eviction",
-        severity,
+        // Without a limit nothing is evicted, but a hosted server may hide its limit.
+        if info.may_evict() { Warning } else { Note },
         format!(
-            "maxmemory-policy is {policy}: once memory reaches maxmemory, Redis may evict a held \
-             lock, which lets in a second holder, or a run-once record, which lets its work run again"
+            "maxmemory-policy is {}: once memory nears maxmemory, nothing is granted, and a holder \
+             whose key is evicted loses its lock",
+            info.policy.escape_debug()
         ),
         "set maxmemory-policy noeviction, or keep locks on a server that is not a cache",
     ))
 }
 
-fn full_memory(info: &InfoDict) -> Option<Finding> {
-    let limit = info.get::<u64>("maxmemory").filter(|limit| *limit > 0)?;
-    (info.get::<u64>("used_memory")? >= limit).then(|| {
-        let problem = "memory has reached maxmemory, so no new lock can be taken";
-        Finding::new("memory", Error, problem, "raise maxmemory, or delete other data")
-    })
-}
-
-async fn persistence(connection: &Connection, info: &InfoDict) -> Result<Option<Finding>> {
-    let weakened = |cause: String| {
-        let effect =
-            "a second holder gets in before the first is told, and run-once work runs again";
-        let remedy = "set appendonly yes, appendfsync always and no-appendfsync-on-rewrite no, or \
-                      protect writes with the token";
-        Finding::new("persistence", Warning, format!("{cause}: {effect}"), remedy)
+async fn persistence(connection: &Connection, info: &Info) -> Result<Option<Finding>> {
+    let syncs =
+        if info.has_aof { vetting::syncs_every_write(connection).await? } else { Some(false) };
+    let cause = match syncs {
+        Some(true) => return Ok(None),
+        Some(false) if info.has_aof => {
+            "not every write is synced, so a crash of the host can forget the latest run-once records"
+        }
+        Some(false) => "appendonly is off, so a restart can forget run-once records",
+        None => {
+            let problem = "CONFIG GET is refused, so appendfsync could not be checked, and nothing \
+                           is granted for a lease after each start";
+            return Ok(Some(Finding::new(
+                "unchecked",
+                Note,
+                problem,
+                "allow this user CONFIG GET",
+            )));
+        }
     };
-    if info.get::<u8>("aof_enabled") == Some(0) {
-        let cause = "appendonly is off, so a restart can forget locks and records";
-        return Ok(Some(weakened(cause.to_owned())));
-    }
-    let config: Option<HashMap<String, String>> =
-        optional(connection, &["CONFIG", "GET", "*appendfsync*"]).await?;
-    let setting = |name| config.as_ref().and_then(|config| config.get(name)).map(String::as_str);
-    Ok(match setting("appendfsync") {
-        Some("always") if setting("no-appendfsync-on-rewrite") == Some("yes") => Some(weakened(
-            "no-appendfsync-on-rewrite is on, so a crash of the host during a save can forget the \
-             latest locks and records"
-                .to_owned(),
-        )),
-        Some("always") => None,
-        Some(policy) => Some(weakened(format!(
-            "appendfsync is {}, so a crash of the host can forget the latest locks and records",
-            policy.escape_debug()
-        ))),
-        None => Some(unchecked("CONFIG GET", "appendfsync")),
-    })
+    Ok(Some(Finding::new(
+        "persistence",
+        Warning,
+        format!(
+            "{cause}, whose work then runs again; and nothing is granted for a lease after each start"
+        ),
+        "set appendonly yes, appendfsync always and no-appendfsync-on-rewrite no",
+    )))
 }
 
-fn replication(info: &InfoDict, acks: u16) -> Option<Finding> {
-    if text(info, "role")? != "master" {
+fn replication(text: &str, asked: Replicas, acks: u16, may_wait: bool) -> Option<Finding> {
+    if info::field(text, "role")? != "master" {
         let problem = "this server is a replica, so it cannot grant locks";
         let remedy = "give the primary's address, or a redis+sentinel:// URL";
         return Some(Finding::new("read-only", Error, problem, remedy));
     }
-    let connected: u16 = info.get("connected_slaves")?;
+    let connected = info::number(text, "connected_slaves")?;
+    let acks = if may_wait || asked != Replicas::Auto { u64::from(acks) } else { 0 };
     let (severity, problem, remedy) = if connected < acks {
         (
             Error,
@@ -158,7 +176,11 @@ fn replication(info: &InfoDict, acks: u16) -> Option<Finding> {
                 "a grant waits for {acks} of {connected} replicas, so a failover to one that lags \
                  can forget it and let in a second holder"
             ),
-            format!("add replicas={connected} to the URL, or protect writes with the token"),
+            if may_wait {
+                format!("add replicas={connected} to the URL, or protect writes with the token")
+            } else {
+                "allow this user WAIT, or protect writes with the token".to_owned()
+            },
         )
     } else {
         return None;

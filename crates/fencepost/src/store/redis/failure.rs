@@ -96,6 +96,26 @@ pub(super) fn parse<T: FromRedisValue>(reply: Value) -> Result<T> {
     }
 }
 
+/// Reads the reply to a command that we can do without. `None` if it is refused or unknown.
+pub(super) fn if_allowed<T: FromRedisValue>(reply: Value) -> Result<Option<T>> {
+    let is_for_all = |code| matches!(code, "DENIED" | "NOAUTH");
+    let is_for_all = matches!(&reply, Value::ServerError(error) if is_for_all(error.code()));
+    match parse(reply) {
+        Err(error) if error.is_transient() || is_for_all => Err(error),
+        reply => Ok(reply.ok()),
+    }
+}
+
+/// Whether the server serves nobody yet, as opposed to not taking one key or one write.
+pub(super) fn is_starting(error: &Error) -> bool {
+    let text = error.to_string();
+    ["LOADING", "CLUSTERDOWN", "BUSY"].iter().any(|code| text.contains(code))
+}
+
 pub(super) fn unexpected() -> Error {
     Error::new(ErrorKind::Store, "Redis gave a reply of an unexpected shape")
+}
+
+pub(super) fn has_error(reply: &Value, words: &str) -> bool {
+    matches!(reply, Value::ServerError(error) if text_of(error).contains(words))
 }

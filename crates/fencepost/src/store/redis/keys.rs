@@ -82,8 +82,15 @@ pub(super) fn name_of_record(key: &[u8]) -> Option<Name> {
 /// The last token of a database that is not a cluster.
 pub(super) const COUNTER: &str = "fencepost:token";
 
-pub(super) fn slot_counter(slot: u16) -> String {
-    format!("{COUNTER}:{{{}}}", slot_tag(slot))
+/// The notes of notice.lua.
+pub(super) const STARTED: &str = "fencepost:server:started";
+pub(super) const EVICTED: &str = "fencepost:server:evicted";
+/// The copies of run-once records, and their order of expiry.
+pub(super) const COPIES: [&str; 2] = ["fencepost:copies", "fencepost:copies:expiry"];
+
+/// A cluster's form of one of those keys.
+pub(super) fn in_slot(key: &str, slot: u16) -> String {
+    format!("{key}:{{{}}}", slot_tag(slot))
 }
 
 /// A key that is never written. A cluster refuses to start a script that declares it while the
@@ -147,9 +154,9 @@ mod tests {
 
     #[test]
     fn every_slot_has_a_counter_in_it() {
-        assert_eq!(slot_counter(0), "fencepost:token:{3560}");
+        assert_eq!(in_slot(COUNTER, 0), "fencepost:token:{3560}");
         for number in 0..SLOTS {
-            assert_eq!((slot(&slot_counter(number)), slot(&absent(number))), (number, number));
+            assert_eq!((slot(&in_slot(COUNTER, number)), slot(&absent(number))), (number, number));
         }
     }
 

@@ -192,7 +192,7 @@ impl Shared {
             shared.receive(&push);
             Ok::<(), ()>(())
         };
-        let connection = self.topology.settings.dialer.dial_subscriber(address, receiver).await?;
+        let connection = self.topology.settings().dialer.dial_subscriber(address, receiver).await?;
         Ok(Post { connection, channels: HashSet::new(), ping_at: Instant::now() + PING_PERIOD })
     }
 
@@ -246,8 +246,10 @@ impl Shared {
                     self.check_watchers(channel);
                 } else if let Some(event) = parse_event(message) {
                     self.events.send(match event {
-                        // It counts only once the replicas have it, and a poll waits for them.
-                        Event::Granted(id, _) if self.topology.needs_acks() => Event::Check(id),
+                        // A poll waits for the replicas, and is checked against the server's state.
+                        Event::Granted(id, _) if !self.topology.believes_messages() => {
+                            Event::Check(id)
+                        }
                         event => event,
                     });
                 }
@@ -270,7 +272,7 @@ fn parse_event(message: &[u8]) -> Option<Event> {
     let (news, id) = (words.next()?, TicketId::parse(words.next()?)?);
     Some(match news {
         "granted" => Event::Granted(id, words.next()?.parse().ok()?),
-        "gone" => Event::Gone(id),
+        // Even `gone` is checked, since it is rare and a message proves little.
         _ => Event::Check(id),
     })
 }

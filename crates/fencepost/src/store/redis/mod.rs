@@ -1,31 +1,43 @@
 //! Redis and Valkey: one server, Sentinel or Cluster, in the plain layout or Redisson's.
 //!
 //! The queues are run by the scripts in `lua/`. Requests pass from here through `router` and
-//! `topology` to a `connection`. In the background, `discovery` follows the primaries and
-//! `listener` hears of grants. docs/redis.md describes what is stored.
+//! `topology` to a `node` and its `connection`. A node's `condition` says whether its grants count,
+//! and its `replication` whether they wait for a replica. In the background, `discovery` follows the
+//! primaries, `watcher` looks at those in use, and `listener` hears of grants. docs/redis.md
+//! describes what is stored.
 
+mod condition;
 mod connection;
 mod discovery;
 mod doctor;
 mod failure;
+mod info;
 mod keys;
 mod listener;
+mod members;
+mod node;
 mod records;
+mod replication;
 mod router;
 mod scripts;
+mod sentinel;
 mod settings;
 mod survey;
 mod tickets;
 mod tls;
 mod topology;
+mod vetting;
+mod watcher;
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use tokio::sync::Notify;
 
 use self::connection::Task;
 use self::listener::Listener;
+use self::node::Common;
 use self::router::Router;
 use self::settings::Settings;
 use self::topology::Topology;
@@ -46,14 +58,16 @@ struct Redis {
 
 pub(super) async fn connect(url: StoreUrl, context: Context) -> Result<Arc<dyn Store>> {
     let Context { identity, lease, events } = context;
-    let topology = Arc::new(Topology::new(Settings::parse(url)?));
+    let settings = Settings::parse(url)?;
+    let common = Common { settings, lease, events: events.clone(), doubt: Notify::new() };
+    let topology = Arc::new(Topology::new(common));
     let discovery = discovery::start(&topology).await?;
     if topology.is_cluster() {
         keys::prepare_slot_tags();
     }
     let listener = async { Ok(Listener::start(topology.clone(), events, identity.client).await) };
     let ((), listener) = tokio::try_join!(discovery::greet(&topology), listener)?;
-    Ok(Arc::new(Redis { router: Router::new(topology, lease), listener, discovery, identity }))
+    Ok(Arc::new(Redis { router: Router::new(topology), listener, discovery, identity }))
 }
 
 impl Redis {
@@ -133,7 +147,15 @@ impl Store for Redis {
         let nodes = self.topology().nodes();
         self.topology().close();
         for node in nodes {
+            node.state().watch = None;
             node.opener.stop().await;
         }
     }
+}
+
+/// The same cases on every run.
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    let rng_seed = proptest::test_runner::RngSeed::Fixed(1);
+    proptest::test_runner::Config { rng_seed, failure_persistence: None, ..Default::default() }
 }

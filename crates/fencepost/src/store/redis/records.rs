@@ -3,21 +3,26 @@
 use redis::Value;
 
 use super::failure::{self, FORMAT};
-use super::router::{Command, Errand};
+use super::info::Info;
+use super::node::{Duty, Node};
+use super::router::{Command, Errand, Purpose};
 use super::tickets::millis;
-use super::topology::Duty;
 use super::{Redis, keys, scripts};
-use crate::error::Result;
+use crate::error::{Error, ErrorKind, Result};
 use crate::store::{Record, RecordOp, RecordReply, RecordRequest};
 
 /// The format, a version of 19 digits, and a space after each.
 pub(super) const LONGEST_HEADER: usize = 22;
 
-const RECORDS: Errand = Errand { duty: Duty::Other, needs_acks: is_swapped };
+/// A record that is found waits for the replicas too, or a failover could take back a replay.
+const RECORDS: Errand = Errand {
+    duty: Duty::Other,
+    purpose: Purpose::Change(&|_| false),
+    needs_acks: |result| matches!(result, Value::Int(SWAPPED) | Value::BulkString(_)),
+};
 
-fn is_swapped(result: &Value) -> bool {
-    matches!(result, Value::Int(_))
-}
+const SWAPPED: i64 = 1;
+const UNKNOWN: i64 = 0;
 
 impl Redis {
     pub(super) async fn exchange_records(
@@ -26,24 +31,40 @@ impl Redis {
     ) -> Vec<Result<RecordReply>> {
         let keys: Vec<_> = batch.iter().map(|request| keys::record(&request.name)).collect();
         let slots: Vec<_> = keys.iter().map(|key| self.topology().slot(key)).collect();
-        let build = |index: usize| command(&keys[index], &batch[index].op);
+        let build = |node: &Node, index: usize| {
+            self.record_command(node, &keys[index], slots[index], &batch[index].op)
+        };
         let results = self.router.send_each(&RECORDS, &slots, &build).await;
         results.into_iter().map(|result| reply(result?)).collect()
     }
-}
 
-fn command(key: &str, op: &RecordOp) -> Command {
-    let RecordOp::Swap { expected, new } = op else {
-        return Command::Plain(redis::cmd("GET").arg(key).take());
-    };
-    let mut call = scripts::SWAP.call(1);
-    call.arg(key)
-        .arg(header(*expected))
-        .arg(header(new.as_ref().map(|(record, _)| record.version)));
-    if let Some((record, keep)) = new {
-        call.arg(&*record.body).arg(millis(*keep));
+    fn record_command(&self, node: &Node, key: &str, slot: u16, op: &RecordOp) -> Command {
+        let (is_read, waits) = (matches!(op, RecordOp::Read), node.acks() > 0);
+        let (has_copies, evicts_any) = {
+            let condition = &node.state().condition;
+            let evicts_any = |info: &Info| info.policy.starts_with("allkeys");
+            (condition.may_lack_records(), condition.info.as_ref().is_some_and(evicts_any))
+        };
+        if is_read && !waits && !has_copies {
+            return Command::Plain(redis::cmd("GET").arg(key).take());
+        }
+        let mut call = scripts::SWAP.call(if has_copies { 3 } else { 1 });
+        call.arg(key);
+        if has_copies && self.topology().is_cluster() {
+            call.arg(&keys::COPIES.map(|key| keys::in_slot(key, slot)));
+        } else if has_copies {
+            call.arg(&keys::COPIES);
+        }
+        let flags = [('r', is_read), ('w', waits), ('a', evicts_any)];
+        call.arg(flags.iter().filter(|flag| flag.1).map(|flag| flag.0).collect::<String>());
+        if let RecordOp::Swap { expected, new } = op {
+            call.arg(header(*expected)).arg(header(new.as_ref().map(|(record, _)| record.version)));
+            if let Some((record, keep)) = new {
+                call.arg(&*record.body).arg(millis(*keep));
+            }
+        }
+        Command::Script(&scripts::SWAP, call)
     }
-    Command::Script(&scripts::SWAP, call)
 }
 
 fn header(version: Option<i64>) -> String {
@@ -52,7 +73,13 @@ fn header(version: Option<i64>) -> String {
 
 fn reply(result: Value) -> Result<RecordReply> {
     match result {
-        Value::Int(_) => Ok(RecordReply::Swapped),
+        Value::Int(SWAPPED) => Ok(RecordReply::Swapped),
+        Value::Int(UNKNOWN) => Err(Error::new(
+            ErrorKind::Refused,
+            "Redis has evicted keys under an allkeys policy, so a key that has no record may have \
+             run before: set maxmemory-policy to noeviction or a volatile one, or, for a throwaway \
+             server, add ignore_data_loss=true to the URL",
+        )),
         Value::Nil => Ok(RecordReply::Found(None)),
         Value::BulkString(value) => Ok(RecordReply::Found(Some(parse(&value)?))),
         _ => Err(failure::unexpected()),
@@ -66,5 +93,30 @@ pub(super) fn parse(value: &[u8]) -> Result<Record> {
     match (format.parse(), version.parse(), parts.next()) {
         (Ok(FORMAT), Ok(version), Some(body)) => Ok(Record { version, body: body.into() }),
         _ => Err(failure::unreadable("a run-once record", format)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(super::super::seeded())]
+
+        #[test]
+        fn a_record_is_read_back(version in 1_i64.., body: Vec<u8>) {
+            let header = header(Some(version));
+            prop_assert!(header.len() <= LONGEST_HEADER);
+            let read = parse(&[header.as_bytes(), &body].concat()).unwrap();
+            prop_assert_eq!(read, Record { version, body: body.into() });
+        }
+
+        #[test]
+        fn any_other_value_is_refused(start in "([02-9x][0-9]{0,12}|1 x|1 [0-9]{20})", rest: Vec<u8>) {
+            let error = parse(&[start.as_bytes(), b"x", &rest].concat()).unwrap_err();
+            prop_assert_eq!(error.kind(), ErrorKind::Incompatible);
+        }
     }
 }

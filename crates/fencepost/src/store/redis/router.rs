@@ -5,13 +5,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use redis::{Arg, Cmd, Pipeline, Value};
+use redis::{Cmd, Pipeline, Value};
+use tokio::time::Instant;
 
 use super::connection::Connection;
-use super::failure;
+use super::node::{Duty, Look, Node};
 use super::scripts::Script;
 use super::settings::Address;
-use super::topology::{Duty, Node, Topology};
+use super::topology::Topology;
+use super::{failure, vetting, watcher};
 use crate::error::{Error, ErrorKind, Result};
 
 /// How often a command is sent before a redirection is reported as a failure.
@@ -26,10 +28,21 @@ pub(super) struct Router {
 }
 
 /// How to send one kind of request.
-pub(super) struct Errand {
+pub(super) struct Errand<'a> {
     pub duty: Duty,
+    pub purpose: Purpose<'a>,
     /// Whether a request's result counts only once the replicas have it.
     pub needs_acks: fn(&Value) -> bool,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Purpose<'a> {
+    /// It only reads, for an operator.
+    Survey,
+    Renewal,
+    /// Any other. The function says whether the request with this index asks for a grant, and so
+    /// counts only from a server that is fit to make one.
+    Change(&'a (dyn Fn(usize) -> bool + Sync)),
 }
 
 /// One command, for one or more requests of the same slot.
@@ -53,8 +66,8 @@ pub(super) enum Command {
     Plain(Cmd),
 }
 
-/// Makes the command for the requests with these indices, all of one slot.
-pub(super) type Build<'a> = &'a (dyn Fn(u16, &[usize]) -> Command + Sync);
+/// Makes the command for the requests with these indices, all of one slot and for this node.
+pub(super) type Build<'a> = &'a (dyn Fn(&Node, u16, &[usize]) -> Command + Sync);
 
 /// What became of a parcel in one round.
 enum Outcome {
@@ -64,29 +77,9 @@ enum Outcome {
     Refused(String),
 }
 
-impl Script {
-    /// A call by digest, to which the caller adds so many keys and then the arguments.
-    pub(super) fn call(&self, keys: usize) -> Cmd {
-        let mut command = Cmd::with_capacity(4 + keys * 4, 128 + keys * 96);
-        command.arg("EVALSHA").arg(self.digest.as_str()).arg(keys);
-        command
-    }
-
-    /// The same call with the script's text, which also leaves it with the server.
-    fn with_source(&self, call: &Cmd) -> Cmd {
-        let mut command = redis::cmd("EVAL");
-        command.arg(self.source);
-        for argument in call.args_iter().skip(2) {
-            if let Arg::Simple(bytes) = argument {
-                command.arg(bytes);
-            }
-        }
-        command
-    }
-}
-
 impl Router {
-    pub(super) fn new(topology: Arc<Topology>, lease: Duration) -> Self {
+    pub(super) fn new(topology: Arc<Topology>) -> Self {
+        let lease = topology.common.lease;
         let ack_time = (lease / 10).clamp(Duration::from_millis(250), Duration::from_secs(1));
         Self { topology, ack_time }
     }
@@ -94,7 +87,7 @@ impl Router {
     /// Sends requests, given by their slots, with one command for all those of a slot.
     pub(super) async fn send_batched(
         &self,
-        errand: &Errand,
+        errand: &Errand<'_>,
         slots: impl Iterator<Item = Result<u16>>,
         build: Build<'_>,
     ) -> Vec<Result<Value>> {
@@ -111,11 +104,11 @@ impl Router {
     /// Sends requests, given by their slots, with a command for each.
     pub(super) async fn send_each(
         &self,
-        errand: &Errand,
+        errand: &Errand<'_>,
         slots: &[u16],
-        build: &(dyn Fn(usize) -> Command + Sync),
+        build: &(dyn Fn(&Node, usize) -> Command + Sync),
     ) -> Vec<Result<Value>> {
-        let build = &|_, indices: &[usize]| build(indices[0]);
+        let build = &|node: &Node, _, indices: &[usize]| build(node, indices[0]);
         let parcels = slots.iter().enumerate().map(|(index, slot)| Parcel::new(*slot, vec![index]));
         self.deliver(errand, parcels.collect(), vec![Ok(Value::Nil); slots.len()], build).await
     }
@@ -123,7 +116,7 @@ impl Router {
     /// Every request is in one parcel until it has its result, which replaces the one given.
     async fn deliver(
         &self,
-        errand: &Errand,
+        errand: &Errand<'_>,
         mut parcels: Vec<Parcel>,
         mut results: Vec<Result<Value>>,
         build: Build<'_>,
@@ -187,10 +180,14 @@ impl Router {
         let mut words = text.split(' ');
         let code = words.next().unwrap_or_default();
         if matches!(code, "MOVED" | "CLUSTERDOWN" | "READONLY") {
-            self.topology.doubt.notify_one();
+            self.topology.common.doubt.notify_one();
         }
         match code {
-            "NOSCRIPT" => parcel.with_source = true,
+            "NOSCRIPT" => {
+                // Behind a proxy, this may be the only sign of a restart.
+                node.doubt();
+                parcel.with_source = true;
+            }
             "MOVED" | "ASK" if self.topology.is_cluster() => {
                 let target = words.nth(1).and_then(|target| target.rsplit_once(':'));
                 let Some((host, Ok(port))) = target.map(|(host, port)| (host, port.parse())) else {
@@ -213,27 +210,31 @@ impl Router {
     /// One round trip to one node, and a second if replicas have to acknowledge it.
     async fn visit(
         &self,
-        errand: &Errand,
+        errand: &Errand<'_>,
         node: &Arc<Node>,
         load: &[Parcel],
         build: Build<'_>,
     ) -> Vec<Outcome> {
+        if !matches!(errand.purpose, Purpose::Survey) {
+            watcher::keep(&self.topology, node);
+        }
         let by = |line| async move {
-            let connection = self.topology.connection(node, line).await?;
-            let mut outcomes = exchange(&connection, load, build).await?;
-            let acks = self.topology.acks_for(node);
-            if acks > 0
+            let connection = node.connection(line).await?;
+            let mut outcomes = match errand.purpose {
+                Purpose::Change(asks) => self.change(node, &connection, load, build, asks).await?,
+                _ => exchange(node, &connection, load.iter(), build, None).await?,
+            };
+            if node.acks() > 0
                 && unacknowledged(&mut outcomes, errand).next().is_some()
-                && let Err(error) = self.await_replicas(&connection, acks, line).await
+                && let Err(error) = self.await_replicas(node, &connection, line).await
             {
-                self.topology.doubt.notify_one();
                 unacknowledged(&mut outcomes, errand).for_each(|value| *value = Err(error.clone()));
             }
             Ok(outcomes)
         };
-        let visited = if errand.duty == Duty::Renew && !node.is_ready_to_renew() {
-            let (topology, target) = (self.topology.clone(), node.clone());
-            let open = async move { topology.connection(&target, Duty::Renew).await.map(drop) };
+        let visited = if errand.duty == Duty::Renew && node.ready(Duty::Renew).is_none() {
+            let target = node.clone();
+            let open = async move { target.connection(Duty::Renew).await.map(drop) };
             // Boxed, to keep the future of every request small.
             Box::pin(node.opener.renew(open, by(Duty::Renew), by(Duty::Work))).await
         } else {
@@ -244,38 +245,98 @@ impl Router {
         })
     }
 
-    async fn await_replicas(&self, connection: &Connection, wanted: u16, duty: Duty) -> Result<()> {
-        // Nothing waits behind a renewal, and giving up on a slow replica would lose the lock.
-        let patience = if duty == Duty::Renew { 4 * self.ack_time } else { self.ack_time };
-        let mut wait = redis::cmd("WAIT");
-        wait.arg(wanted).arg(patience.as_millis());
-        match connection.query::<u64>(&wait).await {
-            Ok(acks) if acks >= u64::from(wanted) => Ok(()),
-            Ok(acks) => Err(Error::unreachable(format_args!(
-                "{acks} of the {wanted} replicas needed acknowledged within {patience:?}"
-            ))),
-            Err(error) if error.kind() == ErrorKind::Refused => {
-                Err(error.noting("allow WAIT, or do without replicas by ?replicas=0"))
+    /// An exchange that leaves out stranded slots, and withholds grants that do not count.
+    async fn change(
+        &self,
+        node: &Node,
+        connection: &Connection,
+        load: &[Parcel],
+        build: Build<'_>,
+        asks: &(dyn Fn(usize) -> bool + Sync),
+    ) -> Result<Vec<Outcome>> {
+        vetting::vet(&self.topology, node, connection).await?;
+        let check = |parcel: &Parcel| {
+            if parcel.requests.iter().all(|&index| asks(index)) {
+                node.check_before_asking()?;
             }
-            Err(error) => Err(error),
+            node.state().condition.check_slot(parcel.slot, &node.address)
+        };
+        let checks: Vec<_> = load.iter().map(check).collect();
+        let sent: Vec<_> =
+            load.iter().zip(&checks).filter(|it| it.1.is_ok()).map(|it| it.0).collect();
+        let look = node.look_for(load.iter().flat_map(|it| &it.requests).any(|&index| asks(index)));
+        let mut answers =
+            exchange(node, connection, sent.into_iter(), build, look).await?.into_iter();
+
+        let unfit = node.state().condition.check_grant(&node.address, Instant::now()).err();
+        let outcomes = load.iter().zip(checks).map(|(parcel, check)| {
+            let answer = check.and_then(|()| answers.next().ok_or_else(failure::unexpected));
+            let mut outcome = answer.unwrap_or_else(Outcome::Failed);
+            if let (Outcome::Answered(values), Some(error)) = (&mut outcome, &unfit) {
+                let asking = values.iter_mut().zip(&parcel.requests).filter(|it| asks(*it.1));
+                asking.for_each(|(value, _)| *value = Err(error.clone()));
+            }
+            outcome
+        });
+        Ok(outcomes.collect())
+    }
+
+    async fn await_replicas(&self, node: &Node, connection: &Connection, duty: Duty) -> Result<()> {
+        // Nothing waits behind a renewal, and giving up on a slow replica would lose the lock.
+        let turns = if duty == Duty::Renew { 4 } else { 1 };
+        let is_unaided = self.topology.finds_replicas_unaided();
+        let mut acks = 0;
+        for _ in 0..turns {
+            let wait = redis::cmd("WAIT").arg(node.acks()).arg(self.ack_time.as_millis()).take();
+            acks = match connection.query::<u64>(&wait).await {
+                Ok(acks) => acks,
+                // Nobody has asked for replicas, and the server or the user cannot have them.
+                Err(error) if is_unaided && !error.is_transient() => {
+                    tracing::warn!(%error, "a failover can lose locks, since WAIT is refused");
+                    node.state().replication.cannot_wait = true;
+                    return Ok(());
+                }
+                Err(error) if error.kind() == ErrorKind::Refused => {
+                    return Err(error.noting("allow WAIT, or do without replicas by ?replicas=0"));
+                }
+                Err(error) => return Err(error),
+            };
+            // The primary may have been excused meanwhile.
+            if acks >= u64::from(node.acks()) {
+                return Ok(());
+            }
+            node.doubt();
+            self.topology.common.doubt.notify_one();
+            // Behind a name or a proxy, a new connection may reach a new primary.
+            if is_unaided {
+                connection.retire();
+                node.retire(Duty::Work);
+            }
         }
+        Err(Error::unreachable(format_args!(
+            "{acks} of the {} replicas needed acknowledged within {:?}",
+            node.acks().max(1),
+            turns * self.ack_time
+        )))
     }
 }
 
-async fn exchange(
+async fn exchange<'a>(
+    node: &Node,
     connection: &Connection,
-    load: &[Parcel],
+    load: impl ExactSizeIterator<Item = &'a Parcel> + Clone,
     build: Build<'_>,
+    look: Option<Look<'_>>,
 ) -> Result<Vec<Outcome>> {
-    let mut pipeline = Pipeline::with_capacity(load.len());
+    let mut pipeline = Pipeline::with_capacity(load.len() + 1);
     let mut is_batch = Vec::with_capacity(load.len());
     // The text is sent once. The commands behind it then find the script by its digest.
     let mut source_sent = false;
-    for parcel in load {
+    for parcel in load.clone() {
         if parcel.is_asking() {
             pipeline.cmd("ASKING");
         }
-        let command = build(parcel.slot, &parcel.requests);
+        let command = build(node, parcel.slot, &parcel.requests);
         is_batch.push(matches!(command, Command::Batch(..)));
         pipeline.add_command(match command {
             Command::Batch(script, call) | Command::Script(script, call)
@@ -288,9 +349,19 @@ async fn exchange(
         });
     }
 
+    if pipeline.is_empty() {
+        return Ok(Vec::new());
+    }
+    if let Some(look) = &look {
+        pipeline.add_command(look.command());
+    }
+
     let mut replies = connection.exchange(&pipeline, pipeline.len()).await?.into_iter();
-    let outcomes = load.iter().zip(is_batch).map(|(parcel, is_batch)| {
-        match replies.nth(parcel.is_asking().into()) {
+    if let Some(look) = look {
+        look.answered(replies.next_back().ok_or_else(failure::unexpected)?)?;
+    }
+    let outcomes =
+        load.zip(is_batch).map(|(parcel, is_batch)| match replies.nth(parcel.is_asking().into()) {
             Some(Value::ServerError(error)) => Outcome::Refused(failure::text_of(&error)),
             Some(value) if !is_batch => Outcome::Answered(vec![Ok(value)]),
             Some(value @ Value::Int(_)) if parcel.requests.len() == 1 => {
@@ -300,8 +371,7 @@ async fn exchange(
                 Outcome::Answered(values.into_iter().map(Ok).collect())
             }
             _ => Outcome::Failed(failure::unexpected()),
-        }
-    });
+        });
     let outcomes: Vec<_> = outcomes.collect();
     // Behind a name or a proxy, a new connection may reach the new primary.
     if outcomes.iter().any(Outcome::is_from_a_replica) {
@@ -312,7 +382,7 @@ async fn exchange(
 
 fn unacknowledged<'a>(
     outcomes: &'a mut [Outcome],
-    errand: &Errand,
+    errand: &Errand<'_>,
 ) -> impl Iterator<Item = &'a mut Result<Value>> + use<'a> {
     let needs_acks = errand.needs_acks;
     let answers = outcomes.iter_mut().filter_map(|outcome| match outcome {

@@ -2,6 +2,8 @@
 
 use std::sync::LazyLock;
 
+use redis::{Arg, Cmd};
+
 /// A script's text, and the digest by which servers know it.
 pub(super) struct Script {
     pub source: &'static str,
@@ -33,11 +35,31 @@ pub(super) static RENEW: LazyLock<Script> =
 pub(super) static INSPECT: LazyLock<Script> = LazyLock::new(|| {
     Script::new(lua!("inspect" ["plain", "redisson", "layout", "stored", "foreign"]))
 });
-pub(super) static SWAP: LazyLock<Script> = LazyLock::new(|| Script::new(lua!("swap")));
+pub(super) static SWAP: LazyLock<Script> = LazyLock::new(|| Script::new(lua!("swap"["copies"])));
 pub(super) static FIND: LazyLock<Script> = LazyLock::new(|| Script::new(lua!("find")));
+pub(super) static NOTICE: LazyLock<Script> = LazyLock::new(|| Script::new(lua!("notice")));
 
 impl Script {
     fn new(source: &'static str) -> Self {
         Self { source, digest: redis::Script::new(source).get_hash().to_owned() }
+    }
+
+    /// A call by digest, to which the caller adds so many keys and then the arguments.
+    pub(super) fn call(&self, keys: usize) -> Cmd {
+        let mut command = Cmd::with_capacity(4 + keys * 4, 128 + keys * 96);
+        command.arg("EVALSHA").arg(self.digest.as_str()).arg(keys);
+        command
+    }
+
+    /// The same call with the script's text, which also leaves it with the server.
+    pub(super) fn with_source(&self, call: &Cmd) -> Cmd {
+        let mut command = redis::cmd("EVAL");
+        command.arg(self.source);
+        for argument in call.args_iter().skip(2) {
+            if let Arg::Simple(bytes) = argument {
+                command.arg(bytes);
+            }
+        }
+        command
     }
 }

@@ -38,7 +38,7 @@ pub(super) enum Layout {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Replicas {
     Exactly(u16),
-    /// One, unless the deployment agrees that the primary has none that could take over.
+    /// One, while the primary has any that follows it: see [`super::replication`].
     Auto,
 }
 
@@ -71,7 +71,7 @@ impl Settings {
         };
         dialer.database = parse_database(database, &deployment)?;
         let layout = parse_layout(url.take_option("layout")?)?;
-        let replicas = parse_replicas(url.take_option("replicas")?, &deployment)?;
+        let replicas = parse_replicas(url.take_option("replicas")?)?;
         let ignore_data_loss = parse_ignore_data_loss(url.take_option("ignore_data_loss")?)?;
         url.refuse_other_options(&known)?;
 
@@ -131,13 +131,8 @@ fn parse_layout(given: Option<String>) -> Result<Layout> {
     }
 }
 
-fn parse_replicas(given: Option<String>, deployment: &Deployment) -> Result<Replicas> {
-    let is_single = matches!(deployment, Deployment::Single);
+fn parse_replicas(given: Option<String>) -> Result<Replicas> {
     match given.map(|text| text.trim().to_ascii_lowercase()).as_deref() {
-        None if is_single => Ok(Replicas::Exactly(0)),
-        Some("auto") if is_single => Err(Error::invalid(
-            "replicas=auto needs Sentinel or a cluster to say which replicas live: give a number",
-        )),
         None | Some("auto") => Ok(Replicas::Auto),
         Some(text) => text.parse().map(Replicas::Exactly).map_err(|_| {
             Error::invalid(format!("option replicas is {text:?}: give a number, or auto"))
@@ -175,6 +170,8 @@ impl fmt::Display for Address {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
     use crate::ErrorKind;
 
@@ -187,7 +184,7 @@ mod tests {
         let single = parse(" REDIS://[::1]/3/?Layout=Redisson ").unwrap();
         assert_eq!(single.seeds[0].to_string(), "[::1]:6379");
         assert_eq!((single.dialer.database, single.layout), (3, Layout::Redisson));
-        assert_eq!(single.replicas, Replicas::Exactly(0));
+        assert_eq!(single.replicas, Replicas::Auto);
 
         let watched = parse("redis+sentinel://:a@one,two:1/main/2?sentinel_password=b").unwrap();
         let Deployment::Sentinel { master, dialer } = watched.deployment else { panic!() };
@@ -205,7 +202,6 @@ mod tests {
             ("redis://a/x", "database number"),
             ("redis://a?layout=curator", "curator"),
             ("redis://a?replicas=-1", "replicas"),
-            ("redis://a?replicas=auto", "Sentinel"),
             ("redis://a?ignore_data_loss=maybe", "true or false"),
             ("redis://a?ca=ca.pem", "rediss"),
             ("redis://a?sentinel_user=u", "sentinel_user"),
@@ -217,6 +213,31 @@ mod tests {
             let error = parse(url).err().expect(url);
             assert_eq!(error.kind(), ErrorKind::Invalid, "{url}");
             assert!(error.to_string().contains(cause), "{url}: {error}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(super::super::seeded())]
+
+        #[test]
+        fn any_url_is_taken_or_refused_without_showing_its_password(
+            form in "(|\\+sentinel|\\+cluster)",
+            rest in "([a1:,/?&=%\\[\\]é ]|replicas=|layout=|ignore_data_loss=|ca=|auto|true){0,12}",
+        ) {
+            if let Err(error) = parse(&format!("redis{form}://app:hunter2@{rest}")) {
+                prop_assert_eq!(error.kind(), ErrorKind::Invalid);
+                prop_assert!(!error.to_string().contains("hunter2"), "{}", error);
+            }
+        }
+
+        #[test]
+        fn what_a_url_says_is_read_back(
+            host in "[a-z]{1,9}", port in 1_u16.., database: u32, count: u16, ignores: bool,
+        ) {
+            let options = format!("replicas={count}&ignore_data_loss={ignores}");
+            let read = parse(&format!("redis://{host}:{port}/{database}?{options}")).unwrap();
+            prop_assert_eq!((read.seeds, read.dialer.database), (vec![Address { host, port }], database));
+            prop_assert_eq!((read.replicas, read.ignore_data_loss), (Replicas::Exactly(count), ignores));
         }
     }
 }

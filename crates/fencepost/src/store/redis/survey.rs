@@ -7,9 +7,9 @@ use std::time::Duration;
 use futures_util::future::try_join_all;
 use redis::Value;
 
-use super::router::{Command, Errand};
+use super::node::{Duty, Node};
+use super::router::{Command, Errand, Purpose};
 use super::tickets::{script_result, write_keys};
-use super::topology::{Duty, Node};
 use super::{Redis, failure, keys, records, scripts};
 use crate::error::{Error, ErrorKind, Result};
 use crate::name::Name;
@@ -18,7 +18,7 @@ use crate::store::{Extent, Queue, RECORD_HEAD_BYTES, Record};
 use crate::ticket::TicketId;
 use crate::token::Token;
 
-const LOOK: Errand = Errand { duty: Duty::Other, needs_acks: |_| false };
+const LOOK: Errand = Errand { duty: Duty::Other, purpose: Purpose::Survey, needs_acks: |_| false };
 /// Keys for each step of a scan, and names for each script. Either keeps the server a few
 /// milliseconds.
 const SCAN_STEP: usize = 2000;
@@ -57,7 +57,7 @@ impl Redis {
         let mut listed = Vec::new();
         for names in names.chunks(RECORDS_PER_CALL) {
             let keys: Vec<_> = names.iter().map(keys::record).collect();
-            let build = |_, indices: &[usize]| {
+            let build = |_: &Node, _, indices: &[usize]| {
                 let mut call = scripts::FIND.call(indices.len());
                 for &index in indices {
                     call.arg(&keys[index]);
@@ -85,7 +85,7 @@ impl Redis {
         prefix: &str,
     ) -> Result<Vec<Name>> {
         let scan_node = |node: Arc<Node>| async move {
-            let connection = self.topology().connection(&node, Duty::Other).await?;
+            let connection = node.connection(Duty::Other).await?;
             let (mut names, mut cursor) = (Vec::new(), 0);
             loop {
                 let mut step = redis::cmd("SCAN");
@@ -109,7 +109,7 @@ impl Redis {
     }
 
     async fn inspect_all(&self, names: &[Name], extent: Extent) -> Vec<Result<Queue>> {
-        let build = |_, indices: &[usize]| {
+        let build = |_: &Node, _, indices: &[usize]| {
             let mut call = scripts::INSPECT.call(2 * indices.len());
             write_keys(&mut call, indices.iter().map(|&index| &names[index]));
             call.arg(if extent == Extent::Everyone { "everyone" } else { "holders" });
@@ -170,4 +170,55 @@ fn parse_ticket(text: &str, now_ms: u64) -> Option<Participant> {
         age: Some(Duration::from_millis(now_ms).saturating_sub(joined)),
         ..Participant::new(mode, id).described_by(words.next()?.as_bytes())
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    /// Replies of any shape, whose texts are near to what the scripts give.
+    fn reply() -> impl Strategy<Value = Value> {
+        let text =
+            "(1 [0-9a-f]{32} [mrp3é]{0,2} [0-9]{0,21} -?[0-9]{0,20} |KEPT |FORMAT )?\\PC{0,9}";
+        let leaf = prop_oneof![
+            Just(Value::Nil),
+            any::<i64>().prop_map(Value::Int),
+            text.prop_map(|text| Value::BulkString(text.into_bytes())),
+            any::<Vec<u8>>().prop_map(Value::BulkString),
+        ];
+        leaf.prop_recursive(2, 8, 3, |it| prop::collection::vec(it, 0..4).prop_map(Value::Array))
+    }
+
+    proptest! {
+        #![proptest_config(super::super::seeded())]
+
+        #[test]
+        fn a_stored_ticket_is_read_back(
+            client: u64, serial: u64, token in 0_i64.., age: u32, label in "\\PC{1,9}",
+            (kind, mode) in prop::sample::select(
+                vec![("m", Mode::Exclusive), ("R", Mode::Shared), ("p3", Mode::Permit)]
+            ),
+        ) {
+            let id = TicketId { client, serial };
+            let description = serde_json::json!({ "host": "web-1", "pid": 41, "label": label });
+            let text = format!("1 {id} {kind} 5000 {token} {description}");
+            let read = parse_ticket(&text, 5 + u64::from(age)).unwrap();
+            prop_assert_eq!((read.mode, read.broken, read.label), (mode, id.is_revoked(), Some(label)));
+            prop_assert_eq!(read.token.map_or(0, i64::from), token);
+            prop_assert_eq!(read.age, Some(Duration::from_millis(age.into())));
+        }
+
+        #[test]
+        fn no_reply_causes_a_panic(now: i64, ticket in reply(), foreign in reply()) {
+            let name = Name::stored("job");
+            let lists = [ticket.clone(), foreign].map(|it| Value::Array(vec![it]));
+            for reply in [ticket, Value::Array([&[Value::Int(now)], &lists[..]].concat())] {
+                if let Ok(queue) = script_result(&name, reply).and_then(parse_queue) {
+                    prop_assert!(queue.waiters.iter().all(|it| it.token.is_none() && !it.foreign));
+                }
+            }
+        }
+    }
 }

@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use redis::{Cmd, Value};
 
-use super::router::{Command, Errand};
+use super::node::{Duty, Node};
+use super::router::{Command, Errand, Purpose};
 use super::settings::{Layout, Replicas};
-use super::topology::Duty;
-use super::{Redis, failure, keys, scripts};
+use super::{Redis, failure, keys, scripts, watcher};
 use crate::error::{Error, ErrorKind, Result};
 use crate::lease;
 use crate::name::Name;
@@ -32,26 +32,33 @@ fn is_positive(result: &Value) -> bool {
     matches!(result, Value::Int(1..))
 }
 
-const WORK: Errand = Errand { duty: Duty::Work, needs_acks: is_positive };
 /// Like a release, an eviction is safe to lose: the grant that follows waits for the replicas itself.
-const BREAK: Errand = Errand { duty: Duty::Other, needs_acks: is_positive };
+const BREAK: Errand =
+    Errand { duty: Duty::Other, purpose: Purpose::Change(&|_| false), needs_acks: is_positive };
 /// A renewal that only a cut-off primary has would let its holder overlap the next primary's.
-const RENEWAL: Errand = Errand { duty: Duty::Renew, needs_acks: is_positive };
+const RENEWAL: Errand =
+    Errand { duty: Duty::Renew, purpose: Purpose::Renewal, needs_acks: is_positive };
 
 impl Redis {
     pub(super) async fn apply_requests(&self, batch: &[Request]) -> Vec<Result<Standing>> {
         // As apply.lua wants them. Only the order among joins matters.
         let mut sorted: Vec<_> = batch.iter().enumerate().collect();
         sorted.sort_by_key(|(_, request)| request.op != Op::Leave);
-        let build = |slot, indices: &[usize]| {
+        let build = |_: &Node, slot, indices: &[usize]| {
             let requests = indices.iter().map(|&index| sorted[index].1);
             let mut call =
                 self.apply_call(slot, requests.clone().map(|request| &request.ticket.name));
             requests.for_each(|request| self.write_request(&mut call, request));
             Command::Batch(&scripts::APPLY, call)
         };
-        let slots = sorted.iter().map(|(_, request)| self.slot_of(&request.ticket.name));
-        let results = self.router.send_batched(&WORK, slots, &build).await;
+        let asks = |index: usize| matches!(sorted[index].1.op, Op::Join { .. } | Op::Poll);
+        let slots = sorted.iter().enumerate().map(|(index, (_, request))| {
+            let slot = self.slot_of(&request.ticket.name)?;
+            if asks(index) { self.check_before_asking(slot) } else { Ok(slot) }
+        });
+        let work =
+            Errand { duty: Duty::Work, purpose: Purpose::Change(&asks), needs_acks: is_positive };
+        let results = self.router.send_batched(&work, slots, &build).await;
         let mut standings = vec![Ok(Standing::Gone); batch.len()];
         for (&(place, request), result) in sorted.iter().zip(results) {
             standings[place] = result.and_then(|result| self.standing(request, result));
@@ -60,7 +67,7 @@ impl Redis {
     }
 
     pub(super) async fn renew_leases(&self, batch: &[Renewal]) -> Vec<Result<bool>> {
-        let build = |_, indices: &[usize]| {
+        let build = |_: &Node, _, indices: &[usize]| {
             let renewals = indices.iter().map(|&index| &batch[index]);
             let mut call = scripts::RENEW.call(2 * indices.len());
             write_keys(&mut call, renewals.clone().map(|renewal| &renewal.ticket.name));
@@ -91,7 +98,7 @@ impl Redis {
         name: &Name,
         handle: &[u8],
     ) -> Result<bool> {
-        let build = |slot, _: &[usize]| {
+        let build = |_: &Node, slot, _: &[usize]| {
             let mut call = self.apply_call(slot, [name].into_iter());
             call.arg(operation).arg(handle);
             Command::Batch(&scripts::APPLY, call)
@@ -99,6 +106,13 @@ impl Redis {
         let slots = [self.slot_of(name)].into_iter();
         let result = self.router.send_batched(&BREAK, slots, &build).await.pop();
         Ok(script_result(name, result.ok_or_else(failure::unexpected)??)? != Value::Int(GONE))
+    }
+
+    /// Keeps tickets out of a server whose grants would not count.
+    fn check_before_asking(&self, slot: u16) -> Result<u16> {
+        let node = self.topology().node_for(slot)?;
+        node.check_before_asking().inspect_err(|_| watcher::keep(&self.router.topology, &node))?;
+        Ok(slot)
     }
 
     /// The slot of a name that may be locked here.
@@ -112,7 +126,7 @@ impl Redis {
 
     /// Java never takes a run-once lock, and each would leave a token counter behind.
     fn layout_of(&self, name: &Name) -> Layout {
-        match self.topology().settings.layout {
+        match self.topology().settings().layout {
             Layout::Redisson if !name.is_run_once() => Layout::Redisson,
             _ => Layout::Plain,
         }
@@ -124,12 +138,12 @@ impl Redis {
         let on_cluster = topology.is_cluster();
         let mut call = scripts::APPLY.call(1 + 2 * names.len() + usize::from(on_cluster));
         if on_cluster {
-            write_keys(call.arg(keys::slot_counter(slot)), names);
+            write_keys(call.arg(keys::in_slot(keys::COUNTER, slot)), names);
             call.arg(keys::absent(slot));
         } else {
             write_keys(call.arg(keys::COUNTER), names);
         }
-        call.arg(match (on_cluster, topology.settings.replicas == Replicas::Exactly(0)) {
+        call.arg(match (on_cluster, topology.settings().replicas == Replicas::Exactly(0)) {
             (true, true) => "c",
             (true, false) => "cw",
             (false, true) => "",

@@ -21,6 +21,7 @@ in_both_layouts!(
     a_busy_name_has_one_holder_at_a_time_while_its_slot_moves,
     a_held_lock_and_its_queue_survive_both_kinds_of_failover,
     a_silent_shard_does_not_disturb_the_others,
+    a_failover_in_the_middle_of_a_migration_admits_no_second_holder,
 );
 
 async fn launch_cluster(layout: Layout, replicas: usize) -> (Cluster, String) {
@@ -218,4 +219,40 @@ async fn one_live_seed_is_enough_and_the_wrong_scheme_is_named() {
     let single = Server::launch(Options::new()).await;
     let error = Client::connect(cluster.url_through(&single.addresses())).await.unwrap_err();
     assert_error(&error, ErrorKind::Invalid, "cluster");
+}
+
+async fn a_failover_in_the_middle_of_a_migration_admits_no_second_holder(layout: Layout) {
+    let (cluster, url) = launch_cluster(layout, 1).await;
+    let (holder, rival) = (connect(&url, LONG).await, connect(&url, LONG).await);
+    let guard = lock(&holder, "job").await;
+    assert!(is_busy(&rival, "job").await);
+    let migration = cluster.begin_migration("job").await;
+    while migration.move_key().await {}
+    cluster.primary_of("job").await.wait_for_replicas(1).await;
+    let promoted = cluster.crash_primary("job").await;
+
+    for client in [&rival, &connect(&url, LONG).await] {
+        outage(client, "job", "--cluster fix").await;
+    }
+    assert_eq!(cluster.primary_of("b").await.address(), promoted.address());
+    until_granting(&rival, "b").await;
+
+    migration.finish().await;
+    assert!(is_busy(&rival, "job").await);
+    let holders = rival.status("job").await.unwrap().holders;
+    assert_eq!(holders[0].token, Some(guard.token()));
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server: run scripts/test"]
+async fn a_replica_that_dies_costs_no_lock_at_the_default_settings() {
+    let (cluster, url) = launch_cluster(Layout::Plain, 1).await;
+    for node in cluster.nodes() {
+        node.run(&["CONFIG", "SET", "cluster-node-timeout", "15000"]).await;
+    }
+    let client = Client::connect(url).await.unwrap();
+    let guard = lock(&client, "job").await;
+    cluster.replica_of("job").await.stop().await;
+    until_granting(&client, "{job}other").await;
+    guard.check().unwrap();
 }

@@ -45,8 +45,11 @@ async fn eviction_and_each_gap_in_persistence_are_found() {
         (["appendonly yes", "appendfsync everysec"], "persistence"),
         (["appendonly yes", "no-appendfsync-on-rewrite yes"], "persistence"),
     ] {
-        let server = Server::launch(settings.into_iter().fold(durable(), Options::config)).await;
-        assert_eq!(findings(&server.url()).await, [(code, Severity::Warning)], "{settings:?}");
+        // Or the test lock would fail too, as the server has just started.
+        let options = settings.into_iter().fold(durable(), Options::config).ignore_data_loss();
+        let server = Server::launch(options).await;
+        let expected = [(code, Severity::Warning), ("data-loss", Severity::Warning)];
+        assert_eq!(findings(&server.url()).await, expected, "{settings:?}");
     }
 }
 
@@ -55,7 +58,12 @@ async fn eviction_and_each_gap_in_persistence_are_found() {
 async fn unacknowledged_replicas_and_a_read_only_server_are_found() {
     let servers = Replicated::launch(durable(), 1).await;
     assert_eq!(findings(&servers.url()).await, []);
+    assert_eq!(findings(&servers.primary().url()).await, []);
+    let careless = servers.url().replace("replicas=1", "replicas=0");
+    assert_eq!(findings(&careless).await, [("replicas", Severity::Warning)]);
+    servers.primary().run(&["ACL", "SETUSER", "default", "-wait"]).await;
     assert_eq!(findings(&servers.primary().url()).await, [("replicas", Severity::Warning)]);
+    servers.primary().run(&["ACL", "SETUSER", "default", "+wait"]).await;
     let too_many = findings(&servers.url().replace("replicas=1", "replicas=2")).await;
     assert!(too_many.contains(&("replicas", Severity::Error)), "{too_many:?}");
     let on_replica = findings(&servers.replicas()[0].url()).await;
@@ -69,7 +77,7 @@ async fn each_missing_right_is_found() {
         ("resetchannels", ("wake-ups", Severity::Note)),
         ("-publish", ("wake-ups", Severity::Note)),
         ("-scan", ("rights", Severity::Note)),
-        ("-info -config", ("unchecked", Severity::Note)),
+        ("-info -config", ("unchecked", Severity::Warning)),
         ("-set", ("rights", Severity::Error)),
     ] {
         let options = durable().user("app", "secret", &format!("~* &* +@all {without}"));

@@ -37,12 +37,14 @@ async fn format_1_is_read_and_carried_on(layout: Layout) {
 
     // The counter is far ahead of the clock, as if that had been set back.
     let waiter = Waiter::for_mutex(&client, "lone").await;
-    client.force_break("lone").await.unwrap();
+    client.force_break("lone").now().await.unwrap();
     assert_eq!(i64::from(waiter.granted().await.token()), 4_000_000_000_000_001);
 
     let waiter = Waiter::for_mutex(&client, "shared").await;
-    assert_eq!(client.force_break("shared").await.unwrap().len(), 2);
-    let [writer] = &client.force_break("shared").await.unwrap()[..] else { panic!("no writer") };
+    assert_eq!(client.force_break("shared").now().await.unwrap().len(), 2);
+    let [writer] = &client.force_break("shared").now().await.unwrap()[..] else {
+        panic!("no writer")
+    };
     assert_eq!(writer.label.as_deref(), Some("reload"));
     assert!(Some(waiter.granted().await.token()) > writer.token);
 

@@ -21,14 +21,17 @@ macro_rules! in_both_layouts {
     )*};
 }
 
+mod breaking;
 mod cluster;
 mod doctor;
+mod eviction;
 mod foreign;
 mod formats;
 mod listing;
 mod redisson;
 mod replicas;
 mod requests;
+mod restarts;
 mod restricted;
 mod sentinel;
 mod support;

@@ -7,14 +7,12 @@ use fencepost::{Acquire, Client, ErrorKind, Mode};
 use futures_util::future::{join, join_all};
 use testkit::deployment::Deployment;
 use testkit::process::Talker;
-use testkit::redis::{Cluster, Layout, Options, Server};
+use testkit::redis::{Cluster, Layout, Options, Server, Subscriber};
 use testkit::{java, wait};
-use tokio::time::{Instant, sleep};
+use tokio::time::sleep;
 
 use super::support::*;
 
-/// Behind a Redisson holder, a waiter of ours that hears nothing asks again after this long.
-const FALLBACK_POLL: Duration = Duration::from_secs(1);
 /// Time for a waiter that has subscribed to make its last attempt and go to sleep.
 const SETTLE: Duration = Duration::from_millis(50);
 
@@ -55,6 +53,7 @@ async fn share_with_each_version(topology: &str, url: &str, nodes: &[Server]) {
         scene.a_downgrade_admits_java_readers_only().await;
         scene.force_unlock_is_a_loss().await;
         scene.status_shows_java_and_break_removes_it().await;
+        scene.a_break_ends_javas_renewals_and_waits_for_its_expiry().await;
         scene.reentry_and_the_watchdog_keep_us_out().await;
         scene.a_fixed_lease_ends_on_either_side().await;
         // Without sharded channels, one node cannot tell that Java listens on another.
@@ -150,30 +149,26 @@ impl<'a> Scene<'a> {
         self.java_wakes_and_unlocks(theirs, &name).await;
     }
 
-    /// A grant before the first fallback poll is due proves the wake-up. A late one proves
-    /// nothing on a busy machine, so the case is then run again.
+    /// Java's release must be announced where we listen. That we act on such a message without
+    /// waiting for a timer is tested in `foreign`.
     async fn java_excludes_and_wakes_us(&self, ours: Ours, theirs: &str) {
-        for round in 0..10 {
-            let name = self.name(&format!("{theirs}-then-our-{ours:?}-{round}"));
-            self.java_says(&format!("lock-for {theirs} {name} 600000"), "ok").await;
-            let busy = self.acquire(ours, &name).timeout(Duration::ZERO).await.expect_err(&name);
-            assert_eq!(busy.kind(), ErrorKind::Busy, "{busy}");
-
-            let started = Instant::now();
-            let waiter = Waiter::queue(&self.client, &name, self.acquire(ours, &name)).await;
-            self.until_someone_listens(&name).await;
-            sleep(SETTLE).await;
-            assert!(waiter.is_waiting(), "{name}");
-            self.java_says(&format!("unlock {theirs} {name}"), "ok").await;
-            let guard = waiter.granted().await;
-            let was_woken = started.elapsed() < FALLBACK_POLL * 9 / 10;
-            guard.release().await.unwrap();
-            // A fair lock tells only the head of its own queue.
-            if was_woken || theirs == "fair" {
-                return;
-            }
+        let name = self.name(&format!("{theirs}-then-our-{ours:?}"));
+        self.java_says(&format!("lock-for {theirs} {name} 600000"), "ok").await;
+        let waiter = Waiter::queue(&self.client, &name, self.acquire(ours, &name)).await;
+        for channel in ["redisson_lock__channel", "redisson_rwlock"] {
+            self.until_someone_listens(&format!("{channel}:{{{name}}}")).await;
         }
-        panic!("Redisson {}'s {theirs} lock never woke our {ours:?}", self.version);
+        let mut beside_us = Subscriber::beside_clients(self.nodes, &format!("*{{{name}}}")).await;
+        let busy = self.acquire(ours, &name).timeout(Duration::ZERO).await.expect_err(&name);
+        assert_eq!(busy.kind(), ErrorKind::Busy, "{busy}");
+        assert!(waiter.is_waiting(), "{name}");
+
+        self.java_says(&format!("unlock {theirs} {name}"), "ok").await;
+        // A fair lock tells only the head of its own queue.
+        if theirs != "fair" {
+            beside_us.message().await;
+        }
+        waiter.granted().await.release().await.unwrap();
     }
 
     async fn readers_share_and_the_last_one_admits_a_writer(&self) {
@@ -236,12 +231,29 @@ impl<'a> Scene<'a> {
             let name = self.name(&format!("break-{kind}"));
             self.java_says(&format!("lock-for {kind} {name} 600000"), "ok").await;
             let waiter = Waiter::for_mutex(&self.client, &name).await;
-            let broken = self.client.force_break(&name).await.unwrap();
+            let broken = self.client.force_break(&name).now().await.unwrap();
             let mode = if kind == "read" { Mode::Shared } else { Mode::Exclusive };
             assert!(matches!(&broken[..], [it] if it.foreign && it.mode == mode), "{broken:?}");
             let guard = waiter.granted().await;
             self.java_says(&format!("is-mine {kind} {name}"), "false").await;
             guard.release().await.unwrap();
+        }
+    }
+
+    /// Unbroken, Java's watchdog would keep these locks for good.
+    async fn a_break_ends_javas_renewals_and_waits_for_its_expiry(&self) {
+        let mut waiters = Vec::new();
+        for kind in self.java_kinds() {
+            let name = self.name(&format!("revoke-{kind}"));
+            self.java_says(&format!("lock {kind} {name}"), "ok").await;
+            waiters.push(Waiter::for_mutex(&self.client, &name).await);
+            assert_eq!(self.client.force_break(&name).await.unwrap().len(), 1);
+            let holders = self.client.status(&name).await.unwrap().holders;
+            assert!(matches!(&holders[..], [it] if it.foreign && it.broken), "{holders:?}");
+            self.java_says(&format!("is-mine {kind} {name}"), "false").await;
+        }
+        for waiter in waiters {
+            waiter.granted().await.release().await.unwrap();
         }
     }
 

@@ -1,4 +1,4 @@
-//! `?replicas=N`, and what is left when a server loses its data.
+//! A primary with replicas, behind a plain `redis://` URL.
 
 use std::time::Duration;
 
@@ -17,7 +17,6 @@ in_both_layouts!(
     renewals_go_on_while_grants_wait_for_a_slow_replica,
     a_holder_on_an_isolated_primary_is_told_before_the_replica_grants,
     an_asynchronous_failover_can_lose_a_lock_but_tokens_keep_rising,
-    an_empty_restart_loses_the_lock_but_tokens_keep_rising,
     a_restart_with_data_keeps_the_lock_and_its_queue,
 );
 
@@ -26,7 +25,7 @@ struct Pair {
     primary: Server,
     replica: Server,
     link: Proxy,
-    /// The primary's, with no acknowledgement asked for.
+    /// The primary's.
     url: String,
 }
 
@@ -40,8 +39,8 @@ impl Pair {
         Self { primary, replica, link, url }
     }
 
-    fn acknowledged(&self) -> String {
-        with_option(&self.url, "replicas=1")
+    fn unacknowledged(&self) -> String {
+        with_option(&self.url, "replicas=0")
     }
 }
 
@@ -54,7 +53,7 @@ async fn promote(replica: &Server, layout: Layout) -> String {
 async fn what_is_acknowledged_survives_the_primary(layout: Layout) {
     let pair = Pair::launch(layout).await;
     pair.link.delay(Duration::from_millis(50));
-    let client = connect(&pair.acknowledged(), LONG).await;
+    let client = connect(&pair.url, LONG).await;
     run_once(&client, "order 7", 1).await.unwrap();
     let guard = lock(&client, "job").await;
     pair.link.cut();
@@ -68,7 +67,7 @@ async fn what_is_acknowledged_survives_the_primary(layout: Layout) {
 async fn no_grant_counts_before_the_replica_has_it(layout: Layout) {
     let pair = Pair::launch(layout).await;
     let (careless, careful) =
-        (connect(&pair.url, LONG).await, connect(&pair.acknowledged(), LONG).await);
+        (connect(&pair.unacknowledged(), LONG).await, connect(&pair.url, LONG).await);
     let guard = lock(&careless, "handed over").await;
     let waiter = Waiter::for_mutex(&careful, "handed over").await;
 
@@ -95,7 +94,7 @@ async fn too_few_replicas_are_named_as_the_cause(layout: Layout) {
 
 async fn renewals_go_on_while_grants_wait_for_a_slow_replica(layout: Layout) {
     let pair = Pair::launch(layout).await;
-    let client = connect(&pair.acknowledged(), SHORT).await;
+    let client = connect(&pair.url, SHORT).await;
     let guard = lock(&client, "job").await;
     pair.link.delay(Duration::from_millis(75));
     let rush = async {
@@ -112,9 +111,9 @@ async fn renewals_go_on_while_grants_wait_for_a_slow_replica(layout: Layout) {
 
 async fn a_holder_on_an_isolated_primary_is_told_before_the_replica_grants(layout: Layout) {
     let pair = Pair::launch(layout).await;
-    let client = connect(&pair.acknowledged(), SHORT).await;
+    let client = connect(&pair.url, SHORT).await;
     let guard = lock(&client, "job").await;
-    pair.link.cut();
+    pair.link.hold(Direction::Both);
 
     let rival = connect(&promote(&pair.replica, layout).await, LONG).await;
     let successor = lock(&rival, "job").await;
@@ -124,7 +123,7 @@ async fn a_holder_on_an_isolated_primary_is_told_before_the_replica_grants(layou
 
 async fn an_asynchronous_failover_can_lose_a_lock_but_tokens_keep_rising(layout: Layout) {
     let pair = Pair::launch(layout).await;
-    let client = connect(&pair.url, LONG).await;
+    let client = connect(&pair.unacknowledged(), LONG).await;
     lock(&client, "job").await.release().await.unwrap();
     pair.primary.wait_for_replicas(1).await;
     pair.link.cut();
@@ -141,16 +140,6 @@ async fn an_asynchronous_failover_can_lose_a_lock_but_tokens_keep_rising(layout:
     assert!(second.token() > unreplicated.token());
 }
 
-async fn an_empty_restart_loses_the_lock_but_tokens_keep_rising(layout: Layout) {
-    let (server, url) = launch(layout, Options::new()).await;
-    let client = connect(&url, SHORT).await;
-    let guard = lock(&client, "job").await;
-    let waiter = Waiter::for_mutex(&client, "job").await;
-    server.restart_empty().await;
-    assert!(waiter.granted().await.token() > guard.token());
-    assert_eq!(wait::within("the loss", guard.lost()).await.kind(), ErrorKind::Lost);
-}
-
 async fn a_restart_with_data_keeps_the_lock_and_its_queue(layout: Layout) {
     let (server, url) = launch(layout, Options::new().persistent()).await;
     let (a, b) = (connect(&url, LONG).await, connect(&url, LONG).await);
@@ -159,4 +148,64 @@ async fn a_restart_with_data_keeps_the_lock_and_its_queue(layout: Layout) {
     server.restart().await;
     assert!(is_busy(&b, "job").await);
     hand_over(hand_over(guard, first).await, second).await.release().await.unwrap();
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server: run scripts/test"]
+async fn a_replica_that_goes_and_comes_back_costs_no_lock_and_counts_again() {
+    let pair = Pair::launch(Layout::Plain).await;
+    let client = connect(&pair.url, 2 * SHORT).await;
+    let guard = lock(&client, "job").await;
+    pair.replica.stop().await;
+    until_granting(&client, "other").await;
+
+    pair.primary.run(&["CONFIG", "SET", "repl-diskless-sync-delay", "6"]).await;
+    pair.replica.start().await;
+    pair.primary.wait_for_replicas(1).await;
+    guard.check().unwrap();
+    until_grants_wait(&client, &pair.primary).await;
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server: run scripts/test"]
+async fn a_replay_waits_until_the_replica_has_the_record() {
+    let pair = Pair::launch(Layout::Plain).await;
+    let (careless, careful) =
+        (connect(&pair.unacknowledged(), LONG).await, connect(&pair.url, SHORT).await);
+    pair.link.hold(Direction::Both);
+    run_once(&careless, "order 7", 1).await.unwrap();
+    let replay = careful.once("test", "order 7").timeout(SHORT).begin::<u32>().await;
+    assert_eq!(replay.err().unwrap().kind(), ErrorKind::Unreachable);
+    pair.link.heal();
+    assert_eq!(run_once(&careful, "order 7", 2).await.unwrap(), Outcome::Replayed(1));
+}
+
+/// As when a hosted primary is replaced, and its name moves while connections to it stay open.
+#[tokio::test]
+#[ignore = "needs redis-server: run scripts/test"]
+async fn a_primary_that_lost_its_replica_is_left_when_its_name_moves() {
+    let pair = Pair::launch(Layout::Plain).await;
+    let name = Proxy::start(pair.primary.address());
+    let client = connect(&pair.primary.url_through(&[name.address()]), LONG).await;
+    let guard = lock(&client, "job").await;
+    let rival = connect(&promote(&pair.replica, Layout::Plain).await, LONG).await;
+    name.redirect(pair.replica.address());
+    rival.force_break("job").now().await.unwrap();
+    assert_eq!(wait::within("the loss", guard.lost()).await.kind(), ErrorKind::Lost);
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server: run scripts/test"]
+async fn a_primary_that_hides_info_is_waited_for_and_one_that_hides_wait_works() {
+    let pair = Pair::launch(Layout::Plain).await;
+    pair.primary.run(&["ACL", "SETUSER", "default", "-wait"]).await;
+    use_everything(&pair.url).await;
+
+    pair.primary.run(&["ACL", "SETUSER", "default", "+wait", "-info"]).await;
+    let client = connect(&pair.url, 2 * SHORT).await;
+    let guard = lock(&client, "job").await;
+    until_grants_wait(&client, &pair.primary).await;
+    pair.replica.stop().await;
+    until_granting(&client, "other").await;
+    guard.release().await.unwrap();
 }

@@ -2,6 +2,8 @@
 
 use fencepost::{Client, Outcome};
 use futures_util::future::{join_all, try_join_all};
+use testkit::deployment::Deployment;
+use testkit::proxy::Proxy;
 use testkit::redis::{Layout, Monitor, Options, Server};
 use testkit::wait;
 
@@ -15,6 +17,7 @@ in_both_layouts!(
     concurrent_calls_share_commands,
     thousands_of_locks_are_renewed_in_batches_on_four_connections,
     a_replayed_run_takes_one_command,
+    the_checks_of_a_lone_cache_cost_no_round_trip,
 );
 
 /// A client that has loaded its scripts and opened its connections.
@@ -25,10 +28,10 @@ async fn warm(url: &str) -> Client {
     client
 }
 
-/// The commands since the last look, but for the pings that watch over idle connections.
+/// The commands since the last look, but for those that go by the clock and not with each lock.
 async fn sent(monitor: &mut Monitor<'_>) -> Vec<String> {
     let mut commands = monitor.commands().await;
-    commands.retain(|command| command != "PING");
+    commands.retain(|command| command != "PING" && command != "INFO");
     commands
 }
 
@@ -142,4 +145,19 @@ async fn a_replayed_run_takes_one_command(layout: Layout) {
     assert!(matches!(run_once(&b, "order 7", 2).await.unwrap(), Outcome::Replayed(1)));
     let commands = sent(&mut monitor).await;
     assert_eq!(commands.len(), 1, "{commands:?}");
+}
+
+async fn the_checks_of_a_lone_cache_cost_no_round_trip(layout: Layout) {
+    const LOCKS: u64 = 100;
+    let options = Options::new().config("maxmemory 1gb").config("maxmemory-policy volatile-lru");
+    let server = Server::launch(options).await;
+    let link = Proxy::start(server.address());
+    let client = warm(&layout.url(&server.url_through(&[link.address()]))).await;
+    let before = link.round_trips();
+    for _ in 0..LOCKS {
+        lock(&client, "job").await.release().await.unwrap();
+    }
+    let trips = link.round_trips() - before;
+    assert!(trips < 2 * LOCKS + LOCKS / 2, "{trips} round trips for {LOCKS} locks");
+    assert_eq!(calls(&server, "wait").await, 0);
 }

@@ -47,14 +47,7 @@ async fn a_hosted_server_without_admin_commands_or_pub_sub_works(layout: Layout)
 }
 
 async fn the_documented_rights_are_enough(layout: Layout) {
-    let mut rights = "~job ~fencepost:* +eval +evalsha +time +get +mget +set +del +exists +type \
-                      +pttl +pexpire +pexpireat +hget +hmget +hset +hdel +hexists +hgetall +hlen \
-                      +zadd +zrem +zrange +zrangebyscore +zrank +zscore"
-        .to_owned();
-    if layout == Layout::Redisson {
-        rights += " ~redisson_* ~{job}:* +lindex";
-    }
-    let (_server, url) = launch(layout, Options::new().user("app", "secret", &rights)).await;
+    let (_server, url) = launch(layout, Options::new().user("app", "secret", LEAST_RIGHTS)).await;
     use_everything(&url).await;
     assert_renewed(&lock(&connect(&url, SHORT).await, "job").await).await;
 }

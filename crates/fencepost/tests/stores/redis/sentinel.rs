@@ -67,7 +67,7 @@ async fn nothing_is_granted_on_a_primary_that_has_not_heard_of_its_demotion(layo
 
 #[tokio::test]
 #[ignore = "needs redis-server: run scripts/test"]
-async fn by_default_a_grant_waits_for_the_replica_until_that_is_declared_down() {
+async fn by_default_a_grant_waits_for_the_replica_until_that_is_gone() {
     let servers = Sentinel::launch(Options::new(), 1).await;
     let client = connect(&servers.url(), LONG).await;
     let [primary, replica] = servers.servers() else { unreachable!() };
@@ -160,4 +160,39 @@ async fn the_url_names_the_primary_the_database_and_both_logins() {
     let primary = servers.primary().await;
     assert!(primary.info("db2").await.is_some());
     assert_eq!(primary.info("db0").await, None);
+}
+
+/// The sentinels list the old primary as a replica long before it has a copy.
+#[tokio::test]
+#[ignore = "needs redis-server: run scripts/test"]
+async fn an_old_primary_that_comes_back_costs_no_lock() {
+    let user = Options::new().user("app", "secret", "~* &* +@all");
+    let servers = Sentinel::launch(user.config("user blind on >secret ~* &* +@all -info"), 1).await;
+    let (old, new) = (servers.primary().await, servers.crash_primary().await);
+    let client = connect(&servers.url(), SHORT).await;
+    let blind = connect(&servers.url().replace("app:", "blind:"), SHORT).await;
+    let guards = [lock(&client, "job").await, lock(&blind, "other").await];
+
+    new.run(&["CONFIG", "SET", "repl-diskless-sync-delay", "4"]).await;
+    old.restart_empty().await;
+    servers.start().await;
+    guards.iter().for_each(|guard| guard.check().unwrap());
+    until_grants_wait(&client, new).await;
+    until_grants_wait(&blind, new).await;
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server: run scripts/test"]
+async fn a_replica_that_goes_silent_costs_no_lock_at_the_default_settings() {
+    let servers = Sentinel::launch(Options::new(), 1).await;
+    for sentinel in servers.sentinels() {
+        sentinel
+            .run(&["SENTINEL", "SET", Sentinel::NAME, "down-after-milliseconds", "30000"])
+            .await;
+    }
+    let client = Client::connect(servers.url()).await.unwrap();
+    let guard = lock(&client, "job").await;
+    servers.servers()[1].pause();
+    until_granting(&client, "other").await;
+    guard.check().unwrap();
 }

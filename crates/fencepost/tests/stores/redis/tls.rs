@@ -94,15 +94,18 @@ async fn files_are_read_as_people_save_them() {
 /// The roots are found through the environment, so this test runs itself again with its own.
 #[tokio::test]
 #[ignore = "needs redis-server: run scripts/test"]
-async fn without_a_ca_the_systems_roots_are_trusted() {
+async fn the_systems_roots_are_trusted_only_without_a_ca() {
     const URL: &str = "FENCEPOST_TEST_TRUSTED_URL";
     if let Ok(url) = env::var(URL) {
+        let theirs = certificates();
+        let error = Client::connect(format!("{url}?ca={}", theirs.ca.display())).await.unwrap_err();
+        assert_error(&error, ErrorKind::Refused, "certificate");
         return use_everything(&url).await;
     }
     let files = certificates();
     let server = Server::launch(Options::new().tls(&files)).await;
     let mut again = Command::new(env::current_exe().unwrap());
-    again.args(["--ignored", "redis::tls::without_a_ca_the_systems_roots_are_trusted"]);
+    again.args(["--ignored", "redis::tls::the_systems_roots_are_trusted_only_without_a_ca"]);
     again.env(URL, format!("rediss://{}", server.address())).env("SSL_CERT_FILE", &files.ca);
     assert!(process::run(&mut again).contains("1 passed"));
 }

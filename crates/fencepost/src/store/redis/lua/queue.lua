@@ -77,7 +77,7 @@ local function refresh(queue)
         take_away(queue, stored.fetch(queue, id))
       end
     end
-    queue.kind, queue.changed = '', true
+    queue.kind, queue.changed, queue.lost_mark = '', true, true
   end
 end
 
@@ -128,7 +128,10 @@ local function grant_next(queue)
   if queue.held > 1 then
     stored.cover(queue, kind, left)
   end
-  if ticket.id ~= queue.asker then
+  -- The mark may have been evicted, which only a poll finds out.
+  if ticket.id ~= queue.asker and queue.lost_mark then
+    tell(ticket.id, 'check ' .. ticket.id)
+  elseif ticket.id ~= queue.asker then
     tell(ticket.id, 'granted ' .. ticket.id .. ' ' .. ticket.token)
   end
   return true

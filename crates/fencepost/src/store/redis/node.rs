@@ -1,0 +1,250 @@
+//! One primary: the connections to it, and what is known of it.
+
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
+
+use redis::{Cmd, Value};
+use tokio::sync::Notify;
+use tokio::time::Instant;
+
+use super::condition::Condition;
+use super::connection::{Connection, Task};
+use super::failure;
+use super::info::{self, Info};
+use super::replication::{Replica, Replication, Verdict};
+use super::settings::{Address, Deployment, Replicas, Settings};
+use crate::error::{Error, Result};
+use crate::store::opener::Opener;
+use crate::store::{Event, Events};
+use crate::sync::lock;
+
+/// After this long, the next request takes an `INFO` along.
+const LOOK_PERIOD: Duration = Duration::from_millis(250);
+/// How long a look is relied on without a request: two of the watcher's turns, and a little.
+const LOOK_LIFE: Duration = Duration::from_millis(2500);
+
+/// Each has a connection of its own, so that none waits behind another's WAIT or large reply.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Duty {
+    Work,
+    Renew,
+    Other,
+}
+
+/// What all the nodes of one client share.
+pub(super) struct Common {
+    pub settings: Settings,
+    pub lease: Duration,
+    pub events: Events,
+    /// Notified when a request suggests that the routes are out of date.
+    pub doubt: Notify,
+}
+
+pub(super) struct Node {
+    pub address: Address,
+    common: Arc<Common>,
+    state: Mutex<State>,
+    /// By [`Duty`].
+    lines: [Line; 3],
+    /// Opens the line for renewals.
+    pub opener: Opener,
+    /// Held while the checks that are due are made.
+    pub vetting: tokio::sync::Mutex<()>,
+}
+
+pub(super) struct State {
+    pub condition: Condition,
+    pub replication: Replication,
+    /// Until when this client may have a ticket here, and the task that watches for so long.
+    pub watch: Option<(Instant, Task)>,
+    /// When it was last seen to lose its replicas.
+    pub lost_replicas_at: Option<Instant>,
+    had_replica: bool,
+    is_look_due: bool,
+    /// Requests that have been sent with a [`Look`], and are not yet answered.
+    looks_under_way: usize,
+}
+
+/// Opened when first needed. The lock is fair, so calls are sent in the order in which they came.
+type Line = tokio::sync::Mutex<Option<Arc<Connection>>>;
+
+/// An `INFO` that follows other commands in their round trip, and so speaks for them.
+pub(super) struct Look<'a> {
+    node: &'a Node,
+    is_full: bool,
+}
+
+impl Node {
+    pub(super) fn new(address: Address, common: Arc<Common>) -> Self {
+        let settings = &common.settings;
+        let verdict = match settings.deployment {
+            Deployment::Single => Verdict::Unwatched,
+            _ => Verdict::Unknown,
+        };
+        let lease = (!settings.ignore_data_loss).then_some(common.lease);
+        let state = State {
+            condition: Condition::new(lease, matches!(settings.deployment, Deployment::Cluster)),
+            replication: Replication::new(verdict),
+            watch: None,
+            lost_replicas_at: None,
+            had_replica: false,
+            is_look_due: false,
+            looks_under_way: 0,
+        };
+        let (lines, opener, vetting) = Default::default();
+        Self { address, common, state: Mutex::new(state), lines, opener, vetting }
+    }
+
+    pub(super) fn state(&self) -> MutexGuard<'_, State> {
+        lock(&self.state)
+    }
+
+    /// How many replicas must acknowledge a write.
+    pub(super) fn acks(&self) -> u16 {
+        match self.common.settings.replicas {
+            Replicas::Exactly(count) => count,
+            Replicas::Auto => self.state().replication.must_wait().into(),
+        }
+    }
+
+    /// The line's connection, if it can be used at once.
+    pub(super) fn ready(&self, duty: Duty) -> Option<Arc<Connection>> {
+        self.lines[duty as usize].try_lock().ok()?.clone().filter(|it| it.is_usable())
+    }
+
+    /// Has the line's next call use a new connection.
+    pub(super) fn retire(&self, duty: Duty) {
+        self.ready(duty).inspect(|connection| connection.retire());
+    }
+
+    /// Fails if it has lately been found unfit to grant.
+    pub(super) fn check_before_asking(&self) -> Result<()> {
+        let (state, now) = (self.state(), Instant::now());
+        if state.condition.is_fresh(LOOK_LIFE, now) {
+            state.condition.check(&self.address, now)?;
+        }
+        Ok(())
+    }
+
+    /// Whether a message that announces a grant of this node's needs no poll to confirm it.
+    pub(super) fn is_believed(&self) -> bool {
+        let is_plain = self.acks() == 0 && self.ready(Duty::Work).is_some();
+        let (state, now) = (self.state(), Instant::now());
+        let condition = &state.condition;
+        is_plain
+            && condition.is_fresh(LOOK_LIFE, now)
+            && condition.is_settled()
+            && condition.check(&self.address, now).is_ok()
+            // The message may have overtaken the news of an eviction.
+            && !(condition.may_evict() && state.looks_under_way > 0)
+    }
+
+    /// The look that the next request should take along, if any.
+    pub(super) fn look_for(&self, asks_for_grant: bool) -> Option<Look<'_>> {
+        let mut state = self.state();
+        let condition = &state.condition;
+        let is_full = state.is_look_due || !condition.is_fresh(LOOK_PERIOD, Instant::now());
+        condition.info.as_ref().filter(|_| is_full || asks_for_grant && condition.may_evict())?;
+        state.looks_under_way += 1;
+        Some(Look { node: self, is_full })
+    }
+
+    /// Has the next request take a look along.
+    pub(super) fn doubt(&self) {
+        self.state().is_look_due = true;
+    }
+
+    /// Takes the reply to a full `INFO`.
+    pub(super) fn looked(&self, reply: Value, reconnected: bool) -> Result<()> {
+        let info = failure::if_allowed::<String>(reply)?.map(|text| Info::parse(&text));
+        self.state().is_look_due = false;
+        if let Some(best) = info.as_ref().and_then(|info| info.replica) {
+            self.saw_replica(best);
+        }
+        self.take(info, reconnected);
+        Ok(())
+    }
+
+    pub(super) fn saw_replica(&self, best: Replica) {
+        let (mut state, now) = (self.state(), Instant::now());
+        let has_replica = best != Replica::Absent;
+        if std::mem::replace(&mut state.had_replica, has_replica) != has_replica {
+            state.lost_replicas_at = (!has_replica).then_some(now);
+        }
+        state.replication.seen_by_primary(Some(best), now);
+    }
+
+    pub(super) fn take(&self, info: Option<Info>, reconnected: bool) {
+        if self.state().condition.look(info, reconnected, Instant::now()) {
+            self.common.events.send(Event::Reconnected);
+        }
+    }
+
+    pub(super) async fn connection(&self, duty: Duty) -> Result<Arc<Connection>> {
+        let mut line = self.lines[duty as usize].lock().await;
+        if let Some(connection) = line.as_ref().filter(|connection| connection.is_usable()) {
+            return Ok(connection.clone());
+        }
+        let doubt = &self.common.doubt;
+        // Whatever ended the last one may have been a failover.
+        if line.take().is_some() {
+            doubt.notify_one();
+        }
+        // Boxed, to keep the future of every request small.
+        let opened = Box::pin(self.open(duty)).await;
+        if let Some(connection) = opened.inspect_err(|_| doubt.notify_one())? {
+            return Ok(line.insert(Arc::new(connection)).clone());
+        }
+        doubt.notify_one();
+        // Renewals would fall back on this one.
+        self.retire(Duty::Work);
+        Err(Error::unreachable(format_args!("{} is no longer the primary", self.address)))
+    }
+
+    /// `None` if it is no primary: a sentinel can be out of date, and a replica can be writable.
+    /// Sentinel closes a server's connections when it demotes it, so one check for each is enough.
+    async fn open(&self, duty: Duty) -> Result<Option<Connection>> {
+        let settings = &self.common.settings;
+        let connection = settings.dialer.dial(&self.address).await?;
+        // The kernel accepts a connection also for a server that is full or will not serve it.
+        let greeting = if duty == Duty::Renew { "PING" } else { "INFO" };
+        let reply = connection.ask(&redis::cmd(greeting)).await?;
+        if matches!(settings.deployment, Deployment::Sentinel { .. })
+            && let Value::Array(role) = connection.ask(&redis::cmd("ROLE")).await?
+            && !matches!(role.first(), Some(Value::BulkString(role)) if role == b"master")
+        {
+            return Ok(None);
+        }
+        match duty {
+            Duty::Renew => drop(failure::if_allowed::<Value>(reply)?),
+            _ => self.looked(reply, duty == Duty::Work)?,
+        }
+        Ok(Some(connection))
+    }
+}
+
+impl Look<'_> {
+    pub(super) fn command(&self) -> Cmd {
+        redis::cmd("INFO").arg((!self.is_full).then_some("stats")).take()
+    }
+
+    pub(super) fn answered(&self, reply: Value) -> Result<()> {
+        if self.is_full {
+            return self.node.looked(reply, false);
+        }
+        let text = failure::if_allowed::<String>(reply)?;
+        let evicted = text.and_then(|text| info::number(&text, "evicted_keys"));
+        let known = self.node.state().condition.info.clone();
+        if let Some((evicted, known)) = evicted.zip(known).filter(|(new, old)| *new != old.evicted)
+        {
+            self.node.take(Some(Info { evicted, ..known }), false);
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Look<'_> {
+    fn drop(&mut self) {
+        self.node.state().looks_under_way -= 1;
+    }
+}

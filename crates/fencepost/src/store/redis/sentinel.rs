@@ -1,0 +1,95 @@
+//! What one sentinel says of a primary and its replicas.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::connection::Connection;
+use super::failure::{self, has_error, parse};
+use super::members::oldest_of_majority;
+use super::replication::Verdict;
+use super::settings::Address;
+use super::topology::Shard;
+use crate::error::{Error, Result};
+
+/// A sentinel pings each peer once a second, at moments of its own. So one that is cut off may
+/// take a replica for dead that much before it misses its quorum.
+const SURELY_MS: u64 = 2000;
+
+/// A primary, a replica or another sentinel.
+type Peer = HashMap<String, String>;
+
+/// The shard, and whether the sentinel has a quorum.
+pub(super) async fn ask(
+    connection: &Connection,
+    address: &Address,
+    master: &str,
+    caught_up: bool,
+) -> Result<(Shard, bool)> {
+    let mut questions = redis::pipe();
+    for question in ["get-master-addr-by-name", "master", "replicas", "ckquorum", "sentinels"] {
+        questions.cmd("SENTINEL").arg(question).arg(master);
+    }
+    let asked_at = Instant::now();
+    let [primary, summary, replicas, quorum, sentinels] =
+        connection.exchange(&questions, 5).await?.try_into().map_err(|_| failure::unexpected())?;
+    if has_error(&primary, "unknown command") {
+        return Err(Error::invalid(format!("{address} is not a sentinel")));
+    }
+    let (host, port) = parse::<Option<(String, u16)>>(primary)?.ok_or_else(|| {
+        Error::invalid(format!("sentinel {address} watches no master named {master:?}"))
+    })?;
+    let has_quorum = !has_error(&quorum, "NOQUORUM");
+    // To a sentinel that is cut off, replicas look down just when one is about to take over.
+    let is_informed = caught_up && parse::<String>(quorum).is_ok();
+    let summary = parse::<Peer>(summary).unwrap_or_default();
+    // One with `replica-announced no` is counted but not listed, and can be promoted all the same.
+    let replicas = parse::<Vec<Peer>>(replicas).ok();
+    let replicas = replicas.filter(|all| number(&summary, "num-slaves") == Some(all.len() as u64));
+    let verdict = match &replicas {
+        Some(all) if all.is_empty() => Verdict::Gone,
+        _ if !is_informed => Verdict::Unknown,
+        Some(all) if all.iter().all(is_down) => Verdict::Gone,
+        Some(all) if all.iter().all(is_behind) => Verdict::Behind,
+        _ => Verdict::Following,
+    };
+    let age = last_confirmed(&summary, replicas.as_deref(), parse(sentinels).ok());
+    let confirmed_at = age.and_then(|age| asked_at.checked_sub(Duration::from_millis(age)));
+    let shard = Shard::whole(Address::announced(&host, port, address), verdict);
+    Ok((Shard { confirmed_at, ..shard }, has_quorum))
+}
+
+/// How many milliseconds ago the sentinel had heard both the primary and those without whom it
+/// cannot be replaced: a majority of the sentinels, or else all the replicas.
+fn last_confirmed(
+    primary: &Peer,
+    replicas: Option<&[Peer]>,
+    sentinels: Option<Vec<Peer>>,
+) -> Option<u64> {
+    // Any other flag means that it is suspect, or is being replaced.
+    primary.get("flags").filter(|flags| *flags == "master")?;
+    let majority =
+        sentinels.and_then(|all| oldest_of_majority(all.iter().map(silence).chain([0]).collect()));
+    let replicas = replicas.and_then(|all| all.iter().filter(|it| !is_down(it)).map(silence).max());
+    Some(majority.into_iter().chain(replicas).min()?.max(silence(primary)))
+}
+
+fn number(peer: &Peer, field: &str) -> Option<u64> {
+    peer.get(field)?.parse().ok()
+}
+
+fn silence(peer: &Peer) -> u64 {
+    number(peer, "last-ok-ping-reply").unwrap_or(u64::MAX)
+}
+
+fn is_down(replica: &Peer) -> bool {
+    number(replica, "s-down-time").is_some_and(|time| time >= SURELY_MS)
+}
+
+fn is_behind(replica: &Peer) -> bool {
+    let says = |field, value| replica.get(field).is_some_and(|it| it == value);
+    silence(replica) >= SURELY_MS
+        || says("role-reported", "master")
+        || says("master-link-status", "err")
+}

@@ -1,0 +1,176 @@
+//! Makes the checks that a server's [condition](super::condition) calls for: after it has started,
+//! evicted keys or been promoted. Nothing here is done for each lock.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use redis::Value;
+use tokio::time::{Instant, sleep};
+
+use super::condition::{Findings, Start};
+use super::connection::Connection;
+use super::node::{Duty, Node};
+use super::replication::Replica;
+use super::settings::Address;
+use super::topology::Topology;
+use super::{failure, keys, members, scripts};
+use crate::driver::within;
+use crate::error::Result;
+
+/// How long a client that has noticed an event of unknown age waits for a witness to confirm it.
+/// It is well over the time that a watcher takes to reconnect, or to see an eviction.
+const WITNESS_TIME: Duration = Duration::from_secs(1);
+/// How long another primary has to say which slots it imports.
+const ANSWER_TIME: Duration = Duration::from_secs(1);
+/// How long a replica has to show itself, where the primary does not list them.
+const REPLICA_PROBE_MS: u64 = 20;
+
+struct Vetting<'a> {
+    topology: &'a Topology,
+    node: &'a Node,
+    connection: &'a Connection,
+}
+
+/// As notice.lua gives it.
+struct Note {
+    date: u64,
+    /// Until when grants do not count, if a witness has confirmed the event.
+    pause: Option<Instant>,
+}
+
+/// Makes the checks that are due, if any.
+pub(super) async fn vet(topology: &Topology, node: &Node, connection: &Connection) -> Result<()> {
+    if node.state().condition.due().is_none() {
+        return Ok(());
+    }
+    // Boxed, to keep the future of every request small.
+    Box::pin(Vetting { topology, node, connection }.run()).await
+}
+
+/// Whether a server with an AOF has each write on disk before it answers. `None` if it will not say.
+pub(super) async fn syncs_every_write(connection: &Connection) -> Result<Option<bool>> {
+    let reply = connection.ask(redis::cmd("CONFIG").arg("GET").arg("*appendfsync*")).await?;
+    let config = failure::if_allowed::<HashMap<String, String>>(reply)?.unwrap_or_default();
+    let pauses = config.get("no-appendfsync-on-rewrite").is_some_and(|it| it == "yes");
+    Ok(config.get("appendfsync").map(|policy| policy == "always" && !pauses))
+}
+
+/// `None` if the server will not say.
+pub(super) async fn cluster_nodes(connection: &Connection) -> Result<Option<String>> {
+    failure::if_allowed(connection.ask(redis::cmd("CLUSTER").arg("NODES")).await?)
+}
+
+impl Vetting<'_> {
+    async fn run(self) -> Result<()> {
+        let _turn = self.node.vetting.lock().await;
+        let Some((checks, mut found)) = self.node.state().condition.due() else { return Ok(()) };
+        if let Some(start) = checks.start {
+            self.date_start(start, &mut found).await?;
+        }
+        if let Some((count, is_witness)) = checks.evictions {
+            found.evicted_until = found.evicted_until.max(self.date(count, is_witness).await?);
+        }
+        if checks.migrations {
+            found.stranded = self.stranded_slots().await?;
+        }
+        if checks.replicas && self.topology.finds_replicas_unaided() {
+            let wait = redis::cmd("WAIT").arg(1).arg(REPLICA_PROBE_MS).take();
+            let acks = failure::if_allowed::<u64>(self.connection.ask(&wait).await?)?;
+            self.node.saw_replica(if acks > Some(0) { Replica::Current } else { Replica::Absent });
+            self.node.state().replication.cannot_wait = acks.is_none();
+        }
+        self.node.state().condition.checked(checks, found);
+        Ok(())
+    }
+
+    async fn date_start(&self, start: Start, found: &mut Findings) -> Result<()> {
+        if start.safe_at.is_none() {
+            let known = found.start_notice.filter(|_| start.is_witness);
+            let note = self.notice(keys::STARTED, None, known).await?;
+            found.start_notice = note.as_ref().map(|note| note.date);
+            found.started_until = note.and_then(|note| note.pause);
+            return Ok(());
+        }
+        let has_aof = self.node.state().condition.info.as_ref().is_some_and(|info| info.has_aof);
+        if !has_aof || syncs_every_write(self.connection).await? != Some(true) {
+            found.started_until = start.safe_at;
+            // For the sake of users who may not ask.
+            if start.is_witness {
+                self.notice(keys::STARTED, None, Some(0)).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Until when grants do not count, because the number of evictions has come to `count`.
+    async fn date(&self, count: u64, is_witness: bool) -> Result<Option<Instant>> {
+        let info = self.node.state().condition.info.clone();
+        // A full server keeps evicting, and the next client need not wait to hear that.
+        let is_recent = is_witness || info.is_some_and(|info| info.fullness().is_some());
+        let note = self.notice(keys::EVICTED, Some(count), is_recent.then_some(0)).await?;
+        Ok(note.and_then(|note| note.pause))
+    }
+
+    /// Runs notice.lua, for a start unless `evictions` is given. `None` if no note can be kept.
+    async fn notice(
+        &self,
+        key: &str,
+        evictions: Option<u64>,
+        mut known: Option<u64>,
+    ) -> Result<Option<Note>> {
+        let key = match self.topology.first_slot_of(self.node) {
+            Some(slot) if self.topology.is_cluster() => keys::in_slot(key, slot),
+            _ => key.to_owned(),
+        };
+        let mut has_waited = false;
+        loop {
+            let witness = known.take().map(|date| date.to_string()).unwrap_or_default();
+            let call = |is_news: bool| {
+                let mut call = scripts::NOTICE.call(1);
+                call.arg(&key).arg(evictions.unwrap_or(0)).arg(is_news).arg(&witness).take()
+            };
+            let mut reply = self.connection.ask(&call(false)).await?;
+            // A snapshot brings back the note, but no server keeps its scripts over a restart.
+            if matches!(&reply, Value::ServerError(error) if error.code() == "NOSCRIPT") {
+                let call = scripts::NOTICE.with_source(&call(evictions.is_none()));
+                reply = self.connection.ask(&call).await?;
+            }
+            let (date, age, is_confirmed) = match failure::parse::<(u64, u64, bool)>(reply) {
+                Ok((date, age, is_confirmed)) => (date, Duration::from_millis(age), is_confirmed),
+                Err(error) if failure::is_starting(&error) => return Err(error),
+                Err(_) => return Ok(None),
+            };
+            if is_confirmed || age >= WITNESS_TIME || std::mem::replace(&mut has_waited, true) {
+                let left = self.topology.common.lease.saturating_sub(age);
+                return Ok(Some(Note { date, pause: is_confirmed.then(|| Instant::now() + left) }));
+            }
+            sleep(WITNESS_TIME - age).await;
+        }
+    }
+
+    /// Replicas are not told of a migration. So one that is promoted takes the keys that have
+    /// moved to be absent, and only the target's mark shows otherwise.
+    async fn stranded_slots(&self) -> Result<Vec<u16>> {
+        let Some(own) = cluster_nodes(self.connection).await? else { return Ok(Vec::new()) };
+        let mut others = self.topology.nodes();
+        others.retain(|other| other.address != self.node.address);
+        // A target that owns no slot yet is in no route.
+        let newcomers = members::primaries_without_slots(&own).into_iter();
+        others.extend(newcomers.map(|(host, port)| {
+            self.topology.node_at(Address::announced(host, port, &self.node.address))
+        }));
+        let tables = join_all(others.iter().map(|other| {
+            within(ANSWER_TIME, async {
+                cluster_nodes(&*other.connection(Duty::Other).await?).await
+            })
+        }));
+        // One that is down must not stop this one, and renews nothing meanwhile.
+        let tables = tables.await.into_iter().flatten().flatten();
+        let migrating = members::marked(&own, members::MIGRATING);
+        let mut slots: Vec<_> =
+            tables.flat_map(|table| members::marked(&table, members::IMPORTING)).collect();
+        slots.retain(|slot| !migrating.contains(slot));
+        Ok(slots)
+    }
+}

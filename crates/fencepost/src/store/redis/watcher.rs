@@ -1,0 +1,110 @@
+//! Keeps an eye on a primary for as long as this client may have a ticket there.
+//!
+//! A holder renews only every third of its lease. This reconnects at once and looks often, so that
+//! a holder hears of a restart or an eviction long before that.
+
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep, timeout};
+
+use super::connection::{Connection, Task};
+use super::node::{Duty, Node};
+use super::replication::Replica;
+use super::topology::Topology;
+use super::{failure, members, vetting};
+use crate::driver::{PATIENCE, within};
+use crate::error::Result;
+
+const PERIOD: Duration = Duration::from_secs(1);
+/// While the server may evict, or writes are stuck for want of a replica.
+const BRISK_PERIOD: Duration = Duration::from_millis(400);
+/// The least time between two turns, and so between two attempts to reconnect.
+const REST: Duration = Duration::from_millis(100);
+/// How long after its replicas went an unwatched primary is suspected of having been replaced.
+const FAILOVER_TIME: Duration = Duration::from_secs(60);
+
+/// Has the node watched for a lease from now.
+pub(super) fn keep(topology: &Arc<Topology>, node: &Arc<Node>) {
+    let until = Instant::now() + topology.common.lease;
+    match &mut node.state().watch {
+        Some((end, _)) => *end = until,
+        idle => {
+            let task = Task::spawn(watch(Arc::downgrade(topology), Arc::downgrade(node)));
+            *idle = Some((until, task));
+        }
+    }
+}
+
+async fn watch(topology: Weak<Topology>, weak: Weak<Node>) {
+    loop {
+        sleep(REST).await;
+        let Some(node) = weak.upgrade() else { return };
+        let is_brisk = {
+            let state = node.state();
+            state.condition.may_evict() || state.replication.needs_confirming()
+        };
+        let closing = node.ready(Duty::Work).map(|connection| connection.closing());
+        drop(node);
+        if let Some(closing) = closing {
+            let _ = timeout(if is_brisk { BRISK_PERIOD } else { PERIOD } - REST, closing).await;
+        }
+        let Some((topology, node)) = topology.upgrade().zip(weak.upgrade()) else { return };
+        if node.state().watch.take_if(|(until, _)| *until <= Instant::now()).is_some() {
+            return;
+        }
+        if let Err(error) = within(PATIENCE, turn(&topology, &node)).await {
+            tracing::trace!(%error, address = %node.address, "no news of a Redis primary");
+        }
+    }
+}
+
+async fn turn(topology: &Topology, node: &Node) -> Result<()> {
+    let lost_at = node.state().lost_replicas_at;
+    // Only its name can tell: a new connection reaches whichever server is the primary now.
+    if topology.finds_replicas_unaided() && lost_at.is_some_and(|at| at.elapsed() < FAILOVER_TIME) {
+        [Duty::Work, Duty::Renew, Duty::Other].into_iter().for_each(|duty| node.retire(duty));
+    }
+    let connection = node.connection(Duty::Work).await?;
+    look(topology, node, &connection).await?;
+    node.state().condition.doubt_stranded();
+    vetting::vet(topology, node, &connection).await?;
+    if topology.is_cluster() && node.state().replication.needs_confirming() {
+        confirm(node, &connection).await?;
+    }
+    Ok(())
+}
+
+async fn look(topology: &Topology, node: &Node, connection: &Connection) -> Result<()> {
+    let (may_ask, may_wait) = {
+        let state = node.state();
+        (state.condition.info.is_some(), !state.replication.cannot_wait)
+    };
+    if may_ask {
+        return node.looked(connection.ask(&redis::cmd("INFO")).await?, false);
+    }
+    if may_wait && topology.finds_replicas_unaided() {
+        let acks = connection.ask(redis::cmd("WAIT").arg(0).arg(0)).await?;
+        if failure::if_allowed::<u64>(acks)? > Some(0) {
+            node.saw_replica(Replica::Current);
+        }
+    } else {
+        // Any answer will do, and every user of ours has this right.
+        connection.ask(&redis::cmd("TIME")).await?;
+    }
+    node.take(None, false);
+    Ok(())
+}
+
+/// Finds out when a cluster's primary last heard from a majority of those that could replace it.
+async fn confirm(node: &Node, connection: &Connection) -> Result<()> {
+    let asked_at = Instant::now();
+    let Some(table) = vetting::cluster_nodes(connection).await? else { return Ok(()) };
+    let (seconds, micros): (u64, u64) = connection.query(&redis::cmd("TIME")).await?;
+    let now = seconds.saturating_mul(1000).saturating_add(micros / 1000);
+    let age = members::majority_heard(&table, now).map(Duration::from_millis);
+    if let Some(at) = age.and_then(|age| asked_at.checked_sub(age)) {
+        node.state().replication.confirmed(at);
+    }
+    Ok(())
+}
