@@ -38,7 +38,8 @@
 //! extensions. It runs in a task of its own, so it finishes even if the client hangs up.
 //!
 //! A server's graceful shutdown does not know of that task. Call
-//! [`Client::close`](fencepost::Client::close) after it, which waits for the handler and its record.
+//! [`Client::close`](fencepost::Client::close) after it, which waits for the handler and its
+//! record.
 
 mod body;
 mod exchange;
