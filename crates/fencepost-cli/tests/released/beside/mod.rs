@@ -51,8 +51,12 @@ fn roll_back(url: &str) {
 }
 
 /// Tokens that follow the clock would rise even if each version had a counter of its own.
-fn counter_is_shared(url: &str) {
-    locks::tokens_rise(&Site::new(url), Version::New, AHEAD_OF_THE_CLOCK);
+async fn counter_is_shared(url: &str, raise: impl AsyncFnOnce(&str)) {
+    let site = Site::new(url);
+    // A name's counter is made by its first grant.
+    site.hold(Version::Old, "run NAME").release();
+    raise(site.name()).await;
+    locks::tokens_rise(&site, Version::New, AHEAD_OF_THE_CLOCK);
 }
 
 fn raise_counters() -> String {
@@ -64,8 +68,8 @@ fn raise_counters() -> String {
 async fn on_local() {
     let store = testkit::local::Local::empty();
     upgrade(&store.url());
-    local::execute(&store, &raise_counters()).await;
-    counter_is_shared(&store.url());
+    let raise = async |_: &str| assert!(local::execute(&store, &raise_counters()).await > 0);
+    counter_is_shared(&store.url(), raise).await;
     local::a_release_wakes(&store, Version::Old, Version::New).await;
     local::a_release_wakes(&store, Version::New, Version::Old).await;
     roll_back(&testkit::local::Local::empty().url());
@@ -73,8 +77,8 @@ async fn on_local() {
 
 async fn check_redis(url: &str, primary: &redis::Server) {
     upgrade(url);
-    primary.run(&["SET", "fencepost:token", &AHEAD_OF_THE_CLOCK.to_string()]).await;
-    counter_is_shared(url);
+    let ahead = AHEAD_OF_THE_CLOCK.to_string();
+    counter_is_shared(url, async |_| primary.run(&["SET", "fencepost:token", &ahead]).await).await;
 }
 
 #[tokio::test]
@@ -90,10 +94,11 @@ async fn on_redis_in_redissons_layout() {
     let server = redis::Server::launch(redis::Options::new()).await;
     let url = Layout::Redisson.url(&server.url());
     upgrade(&url);
-    let site = Site::new(&url);
-    let counter = format!("redisson_lock_token:{{{}}}", site.name());
-    server.run(&["SET", &counter, &AHEAD_OF_THE_CLOCK.to_string()]).await;
-    locks::tokens_rise(&site, Version::New, AHEAD_OF_THE_CLOCK);
+    let raise = async |name: &str| {
+        let counter = format!("redisson_lock_token:{{{name}}}");
+        server.run(&["SET", &counter, &AHEAD_OF_THE_CLOCK.to_string()]).await;
+    };
+    counter_is_shared(&url, raise).await;
 }
 
 #[tokio::test]
@@ -124,8 +129,8 @@ async fn on_zookeeper() {
 
 async fn check_sql(server: &impl sql::Server) {
     upgrade(&server.url());
-    server.database().execute(&raise_counters()).await;
-    counter_is_shared(&server.url());
+    let raise = async |_: &str| server.database().execute(&raise_counters()).await;
+    counter_is_shared(&server.url(), raise).await;
     roll_back(&server.fresh_database().await.url());
 }
 
