@@ -156,7 +156,12 @@ impl Node {
 
     /// Takes the reply to a full `INFO`.
     pub(super) fn looked(&self, reply: Value, reconnected: bool) -> Result<()> {
-        let info = failure::if_allowed::<String>(reply)?.map(|text| Info::parse(&text));
+        let text = failure::if_allowed::<String>(reply)?;
+        // Until then it says that it has no AOF.
+        if text.as_ref().is_some_and(|text| info::field(text, "loading") == Some("1")) {
+            return Err(Error::unreachable(format_args!("{} is loading its data", self.address)));
+        }
+        let info = text.map(|text| Info::parse(&text));
         self.state().is_look_due = false;
         if let Some(best) = info.as_ref().and_then(|info| info.replica) {
             self.saw_replica(best);

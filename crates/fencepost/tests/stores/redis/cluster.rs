@@ -237,10 +237,9 @@ async fn a_failover_in_the_middle_of_a_migration_admits_no_second_holder(layout:
     assert_eq!(cluster.primary_of("b").await.address(), promoted.address());
     until_granting(&rival, "b").await;
 
+    assert_eq!(wait::within("the loss", guard.lost()).await.kind(), ErrorKind::Lost);
     migration.finish().await;
-    assert!(is_busy(&rival, "job").await);
-    let holders = rival.status("job").await.unwrap().holders;
-    assert_eq!(holders[0].token, Some(guard.token()));
+    assert!(lock(&rival, "job").await.token() > guard.token());
 }
 
 #[tokio::test]

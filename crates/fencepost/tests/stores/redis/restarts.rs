@@ -129,3 +129,16 @@ async fn a_replica_that_restarted_grants_nothing_when_it_is_promoted() {
     servers.fail_over().await;
     outage(&connect(&servers.url(), LONG).await, "job", STARTED).await;
 }
+
+#[tokio::test]
+#[ignore = "needs redis-server: run scripts/test"]
+async fn a_server_that_is_slow_to_load_its_synced_writes_grants_once_it_has() {
+    let server = Server::launch(Options::new()).await;
+    let client = connect(&server.url(), LONG).await;
+    let _guard = lock(&client, "job").await;
+    server.run(&["EVAL", "for key = 1, 1100 do redis.call('SET', key, '') end", "0"]).await;
+    server.add_config("key-load-delay 500");
+    server.restart().await;
+    assert!(is_busy(&client, "job").await);
+    assert!(!is_busy(&client, "other").await);
+}
