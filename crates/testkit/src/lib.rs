@@ -3,6 +3,7 @@
 pub mod deployment;
 pub mod java;
 pub mod local;
+pub mod network;
 pub mod process;
 pub mod proxy;
 pub mod redis;

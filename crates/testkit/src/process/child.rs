@@ -10,7 +10,7 @@ use std::sync::{LazyLock, Mutex, mpsc};
 
 use rustix::process::{Pid, Signal, kill_process, set_parent_process_death_signal};
 
-use crate::wait;
+use crate::{network, wait};
 
 /// A running program. Dropping it kills the program and its descendants.
 pub struct Process {
@@ -22,6 +22,7 @@ impl Process {
     /// Starts `command` with its output appended to `log`.
     pub fn spawn(mut command: Command, log: &Path) -> Self {
         command.stdin(Stdio::null()).stdout(append_to(log));
+        network::place_server(&mut command, log);
         Self::spawn_logging_errors(command, log)
     }
 

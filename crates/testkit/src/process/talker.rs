@@ -60,11 +60,16 @@ impl Talker {
         std::iter::from_fn(|| lines.try_recv().ok()).collect()
     }
 
+    /// Waits until its output ends, and returns every line that nobody has read.
+    pub async fn all_lines(&self) -> Vec<String> {
+        let mut lines = self.lines.lock().await;
+        futures_util::stream::poll_fn(|context| lines.poll_recv(context)).collect().await
+    }
+
     /// Kills it, and returns every line that nobody has read.
     pub async fn kill_and_read(self) -> Vec<String> {
         self.kill();
-        let mut lines = self.lines.into_inner();
-        futures_util::stream::poll_fn(|context| lines.poll_recv(context)).collect().await
+        self.all_lines().await
     }
 
     /// Sends a line and returns the next one it writes.
