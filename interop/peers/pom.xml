@@ -4,7 +4,7 @@
   <groupId>fencepost</groupId>
   <artifactId>peers</artifactId>
   <version>0</version>
-  <description>Redisson and Curator under the benchmarks' load</description>
+  <description>Redisson and Curator in the benchmarks and the torture test</description>
 
   <properties>
     <maven.compiler.release>17</maven.compiler.release>

@@ -1,16 +1,22 @@
 //! The conductor's side of a worker process, and the faults that hit one worker.
 
 use std::cell::{Cell, RefCell};
+use std::process::Command;
 use std::time::Duration;
 
 use fastrand::Rng;
+use testkit::network::{Host, Network};
 use testkit::process::{Talker, skew_clock};
-use testkit::proxy::{Direction, Proxies};
 use tokio::time::sleep;
 
+use crate::THIS_PROGRAM;
 use crate::history::{Event, WorkerId, now};
+use crate::link::{Link, LinkFault};
 use crate::stores::Target;
-use crate::worker::Brief;
+use crate::worker::{self, Brief};
+
+/// How long a worker gets to begin its probes of run-once, for the fault to land among them.
+const PROBE_LEAD: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum WorkerFault {
@@ -18,29 +24,16 @@ pub(crate) enum WorkerFault {
     Kill,
     /// It is killed, and its successor's wall clock is wrong by up to a day.
     WrongClock,
-    Delay,
-    Cut,
-    Reset,
-    /// Traffic stops, and arrives late.
-    Hold(Direction),
-    /// Traffic is thrown away.
-    Swallow(Direction),
-    /// Open connections go silent for good.
-    Strand,
+    Link(LinkFault),
 }
 
 impl WorkerFault {
     /// Those that can be done to a client of `target`.
     pub(crate) fn all(target: &dyn Target) -> Vec<Self> {
         let mut faults = vec![Self::Pause, Self::Pause, Self::Kill];
-        if !target.deployment().addresses().is_empty() {
+        if !target.addresses().is_empty() {
             faults.push(Self::WrongClock);
-        }
-        if target.is_proxyable() {
-            faults.extend([Self::Delay, Self::Cut, Self::Reset, Self::Strand]);
-            for direction in [Direction::Requests, Direction::Replies, Direction::Both] {
-                faults.extend([Self::Hold(direction), Self::Swallow(direction)]);
-            }
+            faults.extend(LinkFault::ALL.map(Self::Link));
         }
         faults
     }
@@ -49,16 +42,18 @@ impl WorkerFault {
 /// What the workers of one round share.
 pub(crate) struct Crew<'a> {
     pub target: &'a dyn Target,
+    pub network: &'static Network,
     pub ledger: String,
+    pub ledger_host: Host,
     pub fence: bool,
     pub history: RefCell<Vec<Event>>,
     pub hired: Cell<WorkerId>,
 }
 
-/// A place for one worker at a time, with its own link to the store.
+/// A place for one worker at a time, on a host of its own.
 pub(crate) struct Seat<'a> {
     crew: &'a Crew<'a>,
-    link: Option<Proxies>,
+    link: Link,
     worker: RefCell<(WorkerId, Talker)>,
 }
 
@@ -67,24 +62,27 @@ impl Crew<'_> {
         self.history.borrow_mut().push(event);
     }
 
+    pub(crate) fn next_id(&self) -> WorkerId {
+        self.hired.replace(self.hired.get() + 1)
+    }
+
     pub(crate) fn seat(&self, rng: &mut Rng) -> Seat<'_> {
-        let link = self.target.is_proxyable().then(|| Proxies::before(self.target.deployment()));
-        let worker = self.hire(link.as_ref(), rng, None).into();
+        let link = Link::new(self.network);
+        let worker = self.hire(link.host, rng, None).into();
         Seat { crew: self, link, worker }
     }
 
-    fn hire(&self, link: Option<&Proxies>, rng: &mut Rng, skew: Option<i64>) -> (WorkerId, Talker) {
-        let id = self.hired.replace(self.hired.get() + 1);
-        let url = link.map_or_else(|| self.target.deployment().url(), Proxies::url);
-        let store = self.target.client_url(url);
+    fn hire(&self, host: Host, rng: &mut Rng, skew: Option<i64>) -> (WorkerId, Talker) {
+        let (id, store) = (self.next_id(), self.target.url());
         let brief =
             Brief { id, seed: rng.u64(..), store, ledger: self.ledger.clone(), fence: self.fence };
-        let mut command = self.target.client_command();
+        let mut command = Command::new(&*THIS_PROGRAM);
         command.arg("--worker").arg(serde_json::to_string(&brief).unwrap());
+        host.place(&mut command);
         if let Some(seconds) = skew {
             skew_clock(&mut command, seconds);
         }
-        self.record(Event::Started { worker: id });
+        self.record(Event::Started { worker: id, tasks: worker::TASKS.into() });
         (id, Talker::spawn(command))
     }
 }
@@ -92,6 +90,10 @@ impl Crew<'_> {
 impl Seat<'_> {
     pub(crate) fn worker_id(&self) -> WorkerId {
         self.worker.borrow().0
+    }
+
+    pub(crate) fn host(&self) -> Host {
+        self.link.host
     }
 
     /// Adds to the history what the worker has reported so far.
@@ -102,37 +104,41 @@ impl Seat<'_> {
     }
 
     pub(crate) fn stop_working(&self) {
-        self.worker.borrow().1.send("stop");
+        self.worker.borrow().1.send(worker::STOP);
     }
 
     /// Does `fault` to the worker, and undoes it after `duration`.
-    pub(crate) async fn suffer(&self, fault: WorkerFault, duration: Duration, mut rng: Rng) {
-        let link = || self.link.as_ref().expect("only a proxyable store has link faults");
+    pub(crate) async fn suffer(&self, fault: WorkerFault, duration: Duration, rng: Rng) {
+        let order = |line| self.worker.borrow().1.send(line);
+        order(worker::PROBE);
+        sleep(PROBE_LEAD).await;
+        // A fault is in place by the time that it first waits.
+        tokio::join!(biased; self.undergo(fault, duration, rng), async { order(worker::END_PROBE) });
+    }
+
+    async fn undergo(&self, fault: WorkerFault, duration: Duration, mut rng: Rng) {
         match fault {
-            WorkerFault::Pause => self.worker.borrow().1.pause(),
+            WorkerFault::Pause => {
+                self.worker.borrow().1.pause();
+                sleep(duration).await;
+                self.worker.borrow().1.resume();
+            }
             WorkerFault::Kill => self.replace(&mut rng, None).await,
             WorkerFault::WrongClock => {
                 let skew = rng.choice([-86_400, -30, 30, 86_400]);
                 self.replace(&mut rng, skew).await;
             }
-            WorkerFault::Delay => link().delay(Duration::from_millis(rng.u64(5..600))),
-            WorkerFault::Cut => link().cut(),
-            WorkerFault::Reset => link().reset(),
-            WorkerFault::Hold(direction) => link().hold(direction),
-            WorkerFault::Swallow(direction) => link().swallow(direction),
-            WorkerFault::Strand => link().strand(),
-        }
-        sleep(duration).await;
-        if let WorkerFault::Pause = fault {
-            self.worker.borrow().1.resume();
-        }
-        if let Some(link) = &self.link {
-            link.heal();
+            WorkerFault::Link(fault) => {
+                let Crew { network, target, ledger_host, .. } = self.crew;
+                let mut servers = network.servers();
+                servers.retain(|host| host != ledger_host);
+                self.link.suffer(fault, (&servers, &target.addresses()), duration, rng).await;
+            }
         }
     }
 
     async fn replace(&self, rng: &mut Rng, skew: Option<i64>) {
-        let (worker, old) = self.worker.replace(self.crew.hire(self.link.as_ref(), rng, skew));
+        let (worker, old) = self.worker.replace(self.crew.hire(self.link.host, rng, skew));
         self.crew.record(Event::Killed { worker, at: now() });
         self.record_all(old.kill_and_read().await);
     }

@@ -9,6 +9,14 @@ use serde::{Deserialize, Serialize};
 /// The lease of every worker.
 pub(crate) const LEASE: Duration = Duration::from_secs(2);
 
+/// The names that are fought over. The mutexes are paths, as Curator and kazoo need.
+pub(crate) const MUTEXES: [&str; 4] = ["/mutex/0", "/mutex/1", "/mutex/2", "/mutex/3"];
+pub(crate) const LONG_HELD: [&str; 6] =
+    ["long/0", "long/1", "long/2", "long/3", "long/4", "long/5"];
+pub(crate) const RWLOCK: &str = "rwlock";
+pub(crate) const SEMAPHORE: &str = "semaphore";
+pub(crate) const PERMITS: usize = 2;
+
 /// Time since boot, which is what guards count too.
 pub(crate) type Time = Duration;
 /// A worker process. One that is restarted gets a new number.
@@ -18,13 +26,13 @@ pub(crate) fn now() -> Time {
     clock_gettime(ClockId::Boottime).try_into().unwrap()
 }
 
-/// One grant: its worker, and a number that the worker uses once.
+/// One grant, or one call of run-once: its worker, and a number that the worker uses once.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
-pub(crate) struct GrantId(pub WorkerId, pub u64);
+pub(crate) struct Id(pub WorkerId, pub u64);
 
-impl fmt::Display for GrantId {
+impl fmt::Display for Id {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "worker {} grant {}", self.0, self.1)
+        write!(f, "worker {} #{}", self.0, self.1)
     }
 }
 
@@ -33,25 +41,30 @@ pub(crate) enum Work {
     Mutex,
     /// One of so many mutexes that most stay usable while a worker is stuck.
     QuietMutex,
+    /// Holds a mutex for about a lease, so that every fault finds some lock held.
+    LongHold,
+    /// Tries those mutexes without waiting, and so is in as soon as a store forgets a holder.
+    Attempt,
     ReadWrite,
     Semaphore,
     LockAll,
     Election,
     FencedWrite,
     RunOnce,
+    /// Holds a mutex that operators keep breaking.
+    Broken,
+    Peer(Peer),
 }
 
-impl Work {
-    pub(crate) const ALL: [Self; 8] = [
-        Self::Mutex,
-        Self::QuietMutex,
-        Self::ReadWrite,
-        Self::Semaphore,
-        Self::LockAll,
-        Self::Election,
-        Self::FencedWrite,
-        Self::RunOnce,
-    ];
+/// Another kind of client, which takes the workers' names.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) enum Peer {
+    /// The command of the last release.
+    Released,
+    Redisson,
+    Curator,
+    RedisPy,
+    Kazoo,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -64,11 +77,14 @@ pub(crate) enum Mode {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Grant {
-    pub id: GrantId,
+    pub id: Id,
+    /// Which of its worker's tasks it went to.
+    pub task: usize,
     pub work: Work,
     pub name: String,
     pub mode: Mode,
-    pub token: u64,
+    /// Other libraries have none.
+    pub token: Option<u64>,
     pub asked: Time,
     /// The guard was valid at this time, and promised to stay so `until`.
     pub at: Time,
@@ -80,39 +96,103 @@ pub(crate) struct Fault {
     pub what: String,
     pub from: Time,
     pub to: Time,
-    /// Whether it is documented to lose writes that the store has acknowledged.
-    pub loses_data: bool,
+    /// Whom it hit, unless it hit the store.
+    pub worker: Option<WorkerId>,
+    pub excuses: Vec<Excuse>,
+}
+
+/// What the docs allow one fault to do on one set-up.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Excuse {
+    /// A holder's ticket is taken away. That does not excuse a second holder.
+    TicketLost,
+    /// A run-once record is forgotten.
+    RecordLost,
+    /// A peer, which does not wait for lost tickets to run out, is let in beside a holder.
+    PeerAdmitted,
+}
+
+/// How a call of run-once ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Answer {
+    /// The work may begin.
+    Claimed {
+        after_interruption: bool,
+    },
+    Replayed,
+    /// `OutcomeUnknown`.
+    Refused,
+    /// It was cancelled, or failed in another way.
+    None,
+}
+
+impl Answer {
+    pub(crate) fn says_interrupted(self) -> bool {
+        matches!(self, Self::Claimed { after_interruption: true } | Self::Refused)
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum Event {
     Granted(Grant),
     Extended {
-        id: GrantId,
+        id: Id,
         at: Time,
         until: Time,
     },
     /// Written before the guard is let go.
     Releasing {
-        id: GrantId,
+        id: Id,
         at: Time,
     },
     /// The library said that the lock is lost.
     Lost {
-        id: GrantId,
+        id: Id,
         at: Time,
     },
-    /// Run-once work began under this grant. `retries`: it may follow a run that was interrupted.
-    Ran {
+    /// The store had listed this grant's caller by `seen`. By the store's own account, the ticket
+    /// that was granted in the end was there at `joined_by`: it is another if the first lapsed.
+    Queued {
+        id: Id,
+        seen: Time,
+        joined_by: Option<Time>,
+    },
+    /// Written before an operator breaks a lock. `now`: without waiting for its holder to stop.
+    Breaking {
+        name: String,
+        token: u64,
+        at: Time,
+        now: bool,
+    },
+    /// `retries`: the caller chose to run after an interruption.
+    Called {
+        id: Id,
         key: String,
-        id: GrantId,
         at: Time,
         retries: bool,
+    },
+    Answered {
+        id: Id,
+        at: Time,
+        answer: Answer,
+    },
+    /// The store has confirmed that this call's work failed, so that the key may run afresh.
+    Withdrawn {
+        id: Id,
+        at: Time,
+    },
+    /// Run-once work began under this grant. `is_retry`: it was told of an interruption, and chose
+    /// to go on.
+    Ran {
+        key: String,
+        id: Id,
+        at: Time,
+        is_retry: bool,
     },
     /// The store was seen to have this run's success on record.
     Recorded {
         key: String,
-        id: GrantId,
+        id: Id,
         at: Time,
     },
     /// The database refused a stale holder.
@@ -126,6 +206,7 @@ pub(crate) enum Event {
 
     Started {
         worker: WorkerId,
+        tasks: Vec<Work>,
     },
     Killed {
         worker: WorkerId,

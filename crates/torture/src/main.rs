@@ -4,6 +4,8 @@ mod check;
 mod crew;
 mod history;
 mod ledger;
+mod link;
+mod peers;
 mod report;
 mod round;
 mod schedule;
@@ -11,113 +13,140 @@ mod soak;
 mod stores;
 mod worker;
 
+use std::path::PathBuf;
 use std::process::ExitCode;
+use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
-use clap::{Parser, ValueEnum};
+use clap::Parser;
 use futures_util::{StreamExt, stream};
-use testkit::sql::{Postgres, Server, Settings};
+use serde::{Deserialize, Serialize};
+use testkit::network::Network;
+use testkit::process::Talker;
 
 use crate::report::Row;
 use crate::round::Goal;
-use crate::stores::Store;
+use crate::stores::{SETUPS, Setup};
 
 const SHORT: Goal = Goal { grants: 1000, faults: 0, limit: Duration::from_secs(300) };
 const LONG: Goal = Goal { grants: 100_000, faults: 200, limit: Duration::from_secs(3600) };
 
+static THIS_PROGRAM: LazyLock<PathBuf> = LazyLock::new(|| std::env::current_exe().unwrap());
+
 /// Starts real servers and workers on loopback, injects faults, and checks the history.
-#[derive(Clone, Parser)]
+#[derive(Parser)]
 struct Options {
     /// The stores to test [default: all]
-    stores: Vec<Store>,
+    stores: Vec<Setup>,
     /// At least 100,000 grants and 200 faults for each store, or a soak of a million names
     #[arg(long)]
     long: bool,
     /// Instead of faults, use many names once each, and check that nothing grows
     #[arg(long)]
     soak: bool,
-    /// Leave `fence` out, and require the checker to find a lost update [default store: redis]
+    /// Leave `fence` out, and require the checker to find a lost update [default store: postgres]
     #[arg(long, conflicts_with = "soak")]
     without_fence: bool,
     /// Decides the faults, their order and their lengths [default: random]
     #[arg(long)]
     seed: Option<u64>,
     /// How many stores are tested at once
-    #[arg(long, default_value = "9")]
+    #[arg(long, default_value = "6")]
     jobs: std::num::NonZeroUsize,
 
+    #[arg(long, hide = true)]
+    test: Option<String>,
     #[arg(long, hide = true)]
     worker: Option<String>,
     #[arg(long, hide = true)]
     soaker: Option<String>,
 }
 
+/// One store's test, which has a process and a network of its own.
+#[derive(Serialize, Deserialize)]
+struct Test {
+    store: String,
+    long: bool,
+    soak: bool,
+    fence: bool,
+    seed: u64,
+}
+
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
     let options = Options::parse();
-    match (&options.worker, &options.soaker) {
-        (Some(brief), _) => worker::run(serde_json::from_str(brief).unwrap()).await,
-        (_, Some(url)) => soak::serve(url).await,
+    match (&options.test, &options.worker, &options.soaker) {
+        (Some(test), ..) => {
+            let row = serde_json::from_str::<Test>(test).unwrap().run().await;
+            println!("{}", serde_json::to_string(&row).unwrap());
+        }
+        (_, Some(brief), _) => worker::run(serde_json::from_str(brief).unwrap()).await,
+        (.., Some(url)) => soak::serve(url).await,
         _ => return conduct(options).await,
     }
     ExitCode::SUCCESS
 }
 
 async fn conduct(options: Options) -> ExitCode {
+    let Options { long, soak, without_fence, .. } = options;
     let stores = match &options.stores[..] {
-        [] if options.without_fence => &[Store::Redis],
-        [] => Store::value_variants(),
+        [] if without_fence => &[Setup::named("postgres")],
+        [] => SETUPS,
         chosen => chosen,
     };
     let seed = options.seed.unwrap_or_else(|| fastrand::u64(..1_000_000));
     eprintln!("seed {seed}");
-    let ledgers = Postgres::launch(Settings::quick()).await;
-    let test = async |&store: &Store| {
-        let (options, ledger) = (options.clone(), ledgers.fresh_database().await.url());
-        // A thread each, since starting and killing servers blocks.
-        let row = tokio::task::spawn_blocking(move || test(store, &options, ledger, seed)).await;
-        let row = row
-            .unwrap_or_else(|panic| Row { cells: Vec::new(), failures: vec![panic.to_string()] });
-        eprintln!(
-            "{}: {}",
-            store.name(),
-            if row.failures.is_empty() { "passed" } else { "FAILED" }
-        );
-        row.failures.iter().for_each(|failure| eprintln!("  {failure}"));
-        (store, row)
+    let test = async |store: &Setup| {
+        let test = Test { store: store.name.into(), long, soak, fence: !without_fence, seed };
+        let row = test.run_isolated().await;
+        if row.failures.is_empty() {
+            eprintln!("{}: passed", store.name);
+        } else {
+            eprintln!("{}: FAILED. For the same faults again: {}", store.name, test.command());
+            row.failures.iter().for_each(|failure| eprintln!("  {failure}"));
+        }
+        (store.name, row)
     };
-    // An ensemble must answer within an eighth of the short lease, which three cold JVMs may not
-    // do on cores that all the other stores share.
-    let is_late = |store: &&Store| matches!(store, Store::Zookeeper) && !options.soak;
-    let (late, early): (Vec<_>, Vec<_>) = stores.iter().partition(is_late);
+    let (late, early): (Vec<_>, Vec<_>) =
+        stores.iter().partition(|store| store.needs_idle_cores && !soak);
     let mut rows = Vec::new();
     for wave in [early, late] {
         let tests = stream::iter(wave).map(test).buffer_unordered(options.jobs.get());
         rows.extend(tests.collect::<Vec<_>>().await);
     }
-    rows.sort_by_key(|(store, _)| *store as u8);
-    let rows: Vec<_> = rows.into_iter().map(|(store, row)| (store.name(), row)).collect();
+    rows.sort_by_key(|(name, _)| *name);
 
-    report::print_table(
-        if options.soak { report::SOAK_COLUMNS } else { report::TORTURE_COLUMNS },
-        &rows,
-    );
-    if rows.iter().all(|(_, row)| row.failures.is_empty()) {
-        return ExitCode::SUCCESS;
-    }
-    eprintln!("FAILED. Add --seed {seed} for the same faults again.");
-    ExitCode::FAILURE
+    report::print_table(if soak { report::SOAK_COLUMNS } else { report::TORTURE_COLUMNS }, &rows);
+    let passed = rows.iter().all(|(_, row)| row.failures.is_empty());
+    if passed { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
 
-#[tokio::main(flavor = "current_thread")]
-async fn test(store: Store, options: &Options, ledger: String, seed: u64) -> Row {
-    if options.soak {
-        let names = if options.long { 1_000_000 } else { 5000 };
-        let target = store.launch_for_soak().await;
-        let started = Instant::now();
-        return report::soak(names, &soak::measure(&*target, names).await, started.elapsed());
+impl Test {
+    async fn run_isolated(&self) -> Row {
+        let mut command = Network::isolated(&THIS_PROGRAM);
+        command.arg("--test").arg(serde_json::to_string(self).unwrap());
+        let process = Talker::spawn(command);
+        let row = process.all_lines().await.pop().and_then(|row| serde_json::from_str(&row).ok());
+        row.unwrap_or_else(|| Row { cells: Vec::new(), failures: vec![process.log()] })
     }
-    let (goal, fence) = (if options.long { LONG } else { SHORT }, !options.without_fence);
-    let history = round::play(&*store.launch().await, ledger, fence, goal, seed).await;
-    report::torture(&history, goal, fence)
+
+    async fn run(self) -> Row {
+        let network = Network::start();
+        let target = (Setup::named(&self.store).launch)(network).await;
+        let started = Instant::now();
+        if self.soak {
+            let names = if self.long { 1_000_000 } else { 5000 };
+            return report::soak(names, &soak::measure(&*target, names).await, started.elapsed());
+        }
+        let goal = if self.long { LONG } else { SHORT };
+        let history = round::play(&*target, network, self.fence, goal, self.seed).await;
+        report::torture(&history, &target.peers(), goal, self.fence, started.elapsed())
+    }
+
+    fn command(&self) -> String {
+        let flags =
+            [(self.long, " --long"), (self.soak, " --soak"), (!self.fence, " --without-fence")];
+        let flags: String = flags.iter().filter(|(is_set, _)| *is_set).map(|it| it.1).collect();
+        format!("scripts/torture{flags} --seed {} {}", self.seed, self.store)
+    }
 }

@@ -1,9 +1,13 @@
 //! The tables that a run prints, in Markdown, and what it says of a failure.
 
+use std::io::{BufWriter, Write};
+use std::path::PathBuf;
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use crate::check::{self, Breach};
-use crate::history::{Event, GrantId};
+use crate::history::{Event, Id, Peer, Work};
 use crate::round::Goal;
 use crate::soak::Growth;
 
@@ -17,9 +21,14 @@ pub(crate) const TORTURE_COLUMNS: &[&str] = &[
     "Fenced writes",
     "Stale writes refused",
     "Run-once runs",
-    "Overlaps after data loss",
-    "Reruns after data loss",
+    "Places checked",
+    "Breaks",
+    "Interruptions",
+    "Peers' grants",
+    "Excused overlaps",
+    "Excused reruns",
     "Resumed in",
+    "Time",
     "Violations",
 ];
 pub(crate) const SOAK_COLUMNS: &[&str] = &[
@@ -33,12 +42,19 @@ pub(crate) const SOAK_COLUMNS: &[&str] = &[
 ];
 
 /// One store's line of a table, and what went wrong there.
+#[derive(Serialize, Deserialize)]
 pub(crate) struct Row {
     pub cells: Vec<String>,
     pub failures: Vec<String>,
 }
 
-pub(crate) fn torture(history: &[Event], goal: Goal, fence: bool) -> Row {
+pub(crate) fn torture(
+    history: &[Event],
+    peers: &[Peer],
+    goal: Goal,
+    fence: bool,
+    took: Duration,
+) -> Row {
     let verdict = check::check(history);
     let count = |matches: fn(&Event) -> bool| history.iter().filter(|it| matches(it)).count();
     let excused = |breach| verdict.excused.iter().filter(|it| **it == breach).count();
@@ -47,6 +63,12 @@ pub(crate) fn torture(history: &[Event], goal: Goal, fence: bool) -> Row {
     let mut lost: Vec<_> = history.iter().filter_map(lost_guard).collect();
     lost.sort();
     lost.dedup();
+    let places = count(|it| matches!(it, Event::Queued { .. }));
+    let breaks = count(|it| matches!(it, Event::Breaking { now: false, .. }));
+    let grants_of = |peer| {
+        let is_its = |it: &&Event| matches!(it, Event::Granted(it) if it.work == Work::Peer(peer));
+        history.iter().filter(is_its).count()
+    };
     let numbers = [
         grants,
         faults,
@@ -54,11 +76,16 @@ pub(crate) fn torture(history: &[Event], goal: Goal, fence: bool) -> Row {
         count(|it| matches!(it, Event::Credited { .. })),
         count(|it| matches!(it, Event::FencedOff)),
         count(|it| matches!(it, Event::Ran { .. } | Event::Effect { .. })),
+        places,
+        breaks,
+        count(|it| matches!(it, Event::Answered { answer, .. } if answer.says_interrupted())),
+        peers.iter().copied().map(grants_of).sum(),
         excused(Breach::Overlap),
         excused(Breach::RanTwice),
     ];
     let mut cells: Vec<_> = numbers.iter().map(ToString::to_string).collect();
     cells.push(check::resumed_after(history).map_or("never".to_owned(), seconds));
+    cells.push(seconds(took));
     cells.push(verdict.violations.len().to_string());
 
     let (expected, mut others): (Vec<_>, Vec<_>) =
@@ -73,10 +100,26 @@ pub(crate) fn torture(history: &[Event], goal: Goal, fence: bool) -> Row {
     if grants < goal.grants || faults < goal.faults {
         failures.push(format!("only {grants} grants and {faults} faults in {:?}", goal.limit));
     }
+    if places == 0 || breaks == 0 {
+        failures.push("no waiter or no holder was ever listed, so checks had no input".to_owned());
+    }
+    if !failures.is_empty() {
+        failures.push(format!("the whole history is in {}", save(history).display()));
+    }
     Row { cells, failures }
 }
 
-fn lost_guard(event: &Event) -> Option<GrantId> {
+fn save(history: &[Event]) -> PathBuf {
+    let file = tempfile::Builder::new().prefix("torture-").suffix(".jsonl").tempfile();
+    let (file, path) = file.unwrap().keep().unwrap();
+    let mut file = BufWriter::new(file);
+    for event in history {
+        writeln!(file, "{}", serde_json::to_string(event).unwrap()).unwrap();
+    }
+    path
+}
+
+fn lost_guard(event: &Event) -> Option<Id> {
     match event {
         Event::Lost { id, .. } => Some(*id),
         _ => None,
@@ -99,7 +142,7 @@ pub(crate) fn soak(names: u64, growth: &Growth, took: Duration) -> Row {
     Row { cells, failures: failure.into_iter().collect() }
 }
 
-pub(crate) fn print_table(columns: &[&str], rows: &[(String, Row)]) {
+pub(crate) fn print_table(columns: &[&str], rows: &[(&str, Row)]) {
     println!("| Store | {} |", columns.join(" | "));
     println!("|---|{}", "--:|".repeat(columns.len()));
     for (store, row) in rows {

@@ -3,16 +3,20 @@
 use std::time::Duration;
 
 use fastrand::Rng;
+use futures_util::FutureExt;
 use futures_util::future::join_all;
+use testkit::network::Network;
+use testkit::sql::{Postgres, Server, Settings};
 use testkit::wait;
 use tokio::time::{Instant, sleep};
 
-use crate::check::{RESUME_BOUND, resumed_after};
+use crate::check::{RECOVERY, RESUME_BOUND, resumed_after};
 use crate::crew::{Crew, Seat};
-use crate::history::{Event, Fault, LEASE, now};
+use crate::history::{Event, Fault, LEASE, Work, now};
 use crate::ledger::Ledger;
+use crate::peers;
 use crate::schedule::{Aim, Blow, Schedule};
-use crate::stores::Target;
+use crate::stores::{Scene, Target};
 
 const WORKERS: usize = 4;
 
@@ -27,20 +31,27 @@ pub(crate) struct Goal {
 
 pub(crate) async fn play(
     target: &dyn Target,
-    ledger_url: String,
+    network: &'static Network,
     fence: bool,
     goal: Goal,
     seed: u64,
 ) -> Vec<Event> {
-    let ledger = Ledger::at(&ledger_url);
+    target.prepare_for_faults();
+    let server = Postgres::launch(Settings::quick()).await;
+    let database = server.database();
+    let (ledger, ledger_host) = (Ledger::at(&database.url()), network.host_at(database.address()));
     ledger.create().await.unwrap();
     let (history, hired) = Default::default();
-    let crew = Crew { target, ledger: ledger_url, fence, history, hired };
+    let crew = Crew { target, network, ledger: database.url(), ledger_host, fence, history, hired };
     let mut rng = Rng::with_seed(seed);
     let round = Round { seats: (0..WORKERS).map(|_| crew.seat(&mut rng)).collect(), crew: &crew };
 
-    wait::until("work begins", || async { round.grants() > 100 }).await;
-    round.inflict(Schedule::new(target, WORKERS, rng), goal).await;
+    let peers = target.peers().into_iter().map(|peer| peers::contend(peer, &crew, rng.fork()));
+    let peers = join_all(peers).then(|_| std::future::pending());
+    tokio::select! {
+        () = peers => {}
+        () = round.inflict(Schedule::new(target, WORKERS, rng), goal) => {}
+    }
     round.settle().await;
     drop(round);
     let mut history = crew.history.into_inner();
@@ -55,6 +66,12 @@ struct Round<'a> {
 
 impl Round<'_> {
     async fn inflict(&self, mut schedule: Schedule, goal: Goal) {
+        wait::until("work begins", || async { self.grants() > 100 }).await;
+        for peer in self.crew.target.peers() {
+            let holds =
+                |event: &_| matches!(event, Event::Granted(it) if it.work == Work::Peer(peer));
+            wait::until(&format!("{peer:?} gets a lock"), || async { self.count(holds) > 0 }).await;
+        }
         let deadline = Instant::now() + goal.limit;
         let (mut faults, wanted) = (0, goal.faults.max(schedule.kinds()));
         loop {
@@ -78,24 +95,29 @@ impl Round<'_> {
     async fn strike(&self, Blow { aim, delay, duration, rng }: Blow) {
         sleep(delay).await;
         let from = now();
-        let (what, loses_data) = match aim {
+        let (what, worker, excuses) = match aim {
             Aim::Worker(seat, fault) => {
-                let what = format!("{fault:?} of worker {}", self.seats[seat].worker_id());
+                let worker = self.seats[seat].worker_id();
                 self.seats[seat].suffer(fault, duration, rng).await;
-                (what, false)
+                (format!("{fault:?} of worker {worker}"), Some(worker), Vec::new())
             }
             Aim::Store(fault) => {
-                self.crew.target.suffer(fault, duration, rng).await;
-                (format!("{fault:?}"), fault.loses_data())
+                let Crew { target, network, .. } = *self.crew;
+                // It is shown if the store does not recover.
+                eprintln!("fault: {fault:?}");
+                let clients = self.seats.iter().map(Seat::host).collect();
+                target.suffer(fault, Scene { network, clients, duration, rng }).await;
+                (format!("{fault:?}"), None, target.excuses(fault))
             }
         };
-        self.crew.record(Event::Fault(Fault { what, from, to: now(), loses_data }));
+        self.crew.record(Event::Fault(Fault { what, from, to: now(), worker, excuses }));
     }
 
     async fn settle(&self) {
-        self.crew.record(Event::Calm { at: now() });
-        let deadline = Instant::now() + RESUME_BOUND;
-        while Instant::now() < deadline && resumed_after(&self.crew.history.borrow()).is_none() {
+        let calm = now();
+        self.crew.record(Event::Calm { at: calm });
+        let has_resumed = || resumed_after(&self.crew.history.borrow()).is_some();
+        while now() < calm + RECOVERY || (now() < calm + RESUME_BOUND && !has_resumed()) {
             sleep(Duration::from_millis(250)).await;
             self.seats.iter().for_each(Seat::collect);
         }

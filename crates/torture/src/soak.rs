@@ -13,7 +13,8 @@ use testkit::wait::PATIENCE;
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::stores::{THIS_PROGRAM, Target};
+use crate::THIS_PROGRAM;
+use crate::stores::Target;
 
 const STAGES: u64 = 10;
 /// Names are a mutex, a write lock and a semaphore in turn.
@@ -57,7 +58,7 @@ impl Growth {
 
 pub(crate) async fn measure(target: &dyn Target, names: u64) -> Growth {
     let mut command = Command::new(&*THIS_PROGRAM);
-    command.arg("--soaker").arg(target.client_url(target.deployment().url()));
+    command.arg("--soaker").arg(target.url());
     let soaker = Talker::spawn(command);
     let (mut samples, mut counters) = (Vec::new(), 0);
     for stage in 0..STAGES {
@@ -86,7 +87,7 @@ pub(crate) async fn measure(target: &dyn Target, names: u64) -> Growth {
 async fn leftovers(target: &dyn Target) -> (usize, usize) {
     let deadline = Instant::now() + PATIENCE;
     loop {
-        let contents = target.deployment().contents().await;
+        let contents = target.contents().await;
         let ours = contents.iter().filter(|line| line.contains("soak"));
         let (counters, left): (Vec<_>, Vec<_>) = ours.partition(|it| target.is_token_counter(it));
         if left.is_empty() || Instant::now() > deadline {
@@ -99,6 +100,8 @@ async fn leftovers(target: &dyn Target) -> (usize, usize) {
 /// The client's process: it reads a range of names from each line, and answers with its size.
 pub(crate) async fn serve(url: &str) {
     let client = Client::connect(url).await.unwrap();
+    // A Redis that has just started may grant nothing for a lease.
+    client.mutex("ready").lock().await.unwrap().release().await.unwrap();
     let mut orders = BufReader::new(tokio::io::stdin()).lines();
     while let Some(line) = orders.next_line().await.unwrap() {
         let range: Range<u64> = serde_json::from_str(&line).unwrap();

@@ -1,109 +1,64 @@
 //! Exclusion, the margin and tokens.
 
-use std::collections::{BTreeMap, HashMap};
-use std::fmt;
-
+use super::spans::{Span, Spans, leave_room};
 use super::{Breach, Clock, Judge};
-use crate::history::{Event, Grant, GrantId, LEASE, Mode, Time};
+use crate::history::{Event, Excuse, Grant, LEASE, Mode, Time, Work};
 
-/// The time for which a guard is known to have been valid.
-struct Span<'a> {
-    grant: &'a Grant,
-    /// The last deadline that it promised.
-    promised: Time,
-    /// When it was released, reported lost, or its process killed.
-    given_up: Time,
-}
-
-impl Span<'_> {
-    fn end(&self) -> Time {
-        self.promised.min(self.given_up)
+pub(super) fn check(history: &[Event], spans: &Spans<'_>, judge: &mut Judge<'_>) {
+    for event in history {
+        match *event {
+            Event::Granted(Grant { id, at, until, .. }) | Event::Extended { id, at, until } => {
+                check_margin(&spans.0[&id], until.saturating_sub(at), judge);
+            }
+            Event::Lost { id, at } => check_loss(&spans.0[&id], at, judge),
+            _ => {}
+        }
     }
-}
-
-pub(super) fn check(history: &[Event], judge: &mut Judge<'_>) {
-    let mut by_name = BTreeMap::<_, Vec<_>>::new();
-    for span in spans(history, judge).into_values() {
-        by_name.entry(&span.grant.name).or_default().push(span);
-    }
-    for spans in by_name.values_mut() {
-        spans.sort_by_key(|span| span.grant.at);
+    for spans in spans.by_name().values() {
         check_exclusion(spans, judge);
         check_tokens(spans, judge);
     }
 }
 
-fn spans<'a>(history: &'a [Event], judge: &mut Judge<'_>) -> HashMap<GrantId, Span<'a>> {
-    let mut spans = HashMap::new();
-    let mut kills = HashMap::new();
-    for event in history {
-        match *event {
-            Event::Granted(ref grant) => {
-                let span = Span { grant, promised: grant.until, given_up: Time::MAX };
-                check_margin(&span, grant.at, judge);
-                spans.insert(grant.id, span);
-            }
-            Event::Extended { id, at, until } => {
-                let span = spans.get_mut(&id).expect("a grant comes first");
-                span.promised = until;
-                check_margin(span, at, judge);
-            }
-            Event::Releasing { id, at } | Event::Lost { id, at } => {
-                let span = spans.get_mut(&id).expect("a grant comes first");
-                span.given_up = span.given_up.min(at);
-                if matches!(event, Event::Lost { .. }) && at < span.promised {
-                    let loss =
-                        format!("{}: lost, but promised until {}", Clock(at), Clock(span.promised));
-                    let evidence = vec![span.to_string(), loss];
-                    judge.convict_unless_data_lost(
-                        Breach::TicketVanished,
-                        (span.grant.asked.max(at.saturating_sub(LEASE)), at),
-                        evidence,
-                    );
-                }
-            }
-            Event::Killed { worker, at } => drop(kills.insert(worker, at)),
-            _ => {}
-        }
-    }
-    for (GrantId(worker, _), span) in &mut spans {
-        span.given_up = span.given_up.min(kills.get(worker).copied().unwrap_or(Time::MAX));
-    }
-    spans
-}
-
 /// All processes here share a clock, so a missing margin would never show as an overlap.
-fn check_margin(span: &Span<'_>, at: Time, judge: &mut Judge<'_>) {
-    let validity = span.promised.saturating_sub(at);
+fn check_margin(span: &Span<'_>, validity: Time, judge: &mut Judge<'_>) {
     if validity > LEASE - LEASE / 10 {
-        let promise = format!("{}: valid for {validity:?} of a {LEASE:?} lease", Clock(at));
+        let promise = format!("it promised {validity:?} of a {LEASE:?} lease");
         judge.convict(Breach::NoMargin, None, vec![span.to_string(), promise]);
     }
 }
 
-fn check_exclusion(spans: &[Span<'_>], judge: &mut Judge<'_>) {
+fn check_loss(span: &Span<'_>, at: Time, judge: &mut Judge<'_>) {
+    if at < span.promised && at < span.broken {
+        let loss = format!("{}: lost, but promised until {}", Clock(at), Clock(span.promised));
+        let during = (span.grant.asked.max(at.saturating_sub(LEASE)), at);
+        let evidence = vec![span.to_string(), loss];
+        judge.convict_unless(&[Excuse::TicketLost], Breach::TicketVanished, during, evidence);
+    }
+}
+
+fn check_exclusion(spans: &[&Span<'_>], judge: &mut Judge<'_>) {
     let mut valid: Vec<&Span<'_>> = Vec::new();
-    for span in spans.iter().filter(|span| span.grant.at < span.end()) {
+    for span in spans.iter().filter(|span| !span.is_empty()) {
         let at = span.grant.at;
         valid.retain(|earlier| earlier.end() > at);
-        let fits = match span.grant.mode {
-            Mode::Exclusive => valid.is_empty(),
-            Mode::Shared => valid.iter().all(|earlier| earlier.grant.mode == Mode::Shared),
-            Mode::Permit(limit) => valid.len() < limit,
-        };
+        let fits = leave_room(&valid, span.grant.mode);
         valid.push(span);
         if !fits {
             let evidence = valid.iter().map(ToString::to_string).collect();
-            judge.convict_unless_data_lost(Breach::Overlap, (at, at), evidence);
+            judge.convict_unless(excuses(&valid), Breach::Overlap, (at, at), evidence);
         }
     }
 }
 
-fn check_tokens(spans: &[Span<'_>], judge: &mut Judge<'_>) {
+fn check_tokens(spans: &[&Span<'_>], judge: &mut Judge<'_>) {
     // The grants that raised the highest token so far, in order.
     let mut peaks: Vec<&Span<'_>> = Vec::new();
-    for span in spans.iter().filter(|span| span.grant.mode == Mode::Exclusive) {
-        let Grant { token, asked, at, .. } = *span.grant;
+    for span in spans {
+        let Grant { token: token @ Some(_), mode: Mode::Exclusive, asked, at, .. } = *span.grant
+        else {
+            continue;
+        };
         let first_not_below = peaks.partition_point(|peak| peak.grant.token < token);
         let Some(peak) = peaks.get(first_not_below) else {
             peaks.push(span);
@@ -111,18 +66,16 @@ fn check_tokens(spans: &[Span<'_>], judge: &mut Judge<'_>) {
         };
         let evidence = vec![peak.to_string(), span.to_string()];
         // Overlapping holders may hear of their grants in either order. Nothing else is excused.
-        if asked < peak.grant.at && token != peak.grant.token {
-            judge.convict_unless_data_lost(Breach::TokenFell, (at, at), evidence);
-        } else {
+        if asked >= peak.grant.at || token == peak.grant.token {
             judge.convict(Breach::TokenFell, Some(at), evidence);
+        } else if span.evicted > peak.grant.at {
+            judge.convict_unless(excuses(&[peak, span]), Breach::TokenFell, (at, at), evidence);
         }
     }
 }
 
-impl fmt::Display for Span<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Grant { id, name, mode, token, asked, at, .. } = self.grant;
-        let (asked, from, to) = (Clock(*asked), Clock(*at), Clock(self.end()));
-        write!(f, "{from} to {to}: {id} holds {name}, {mode:?}, token {token}, asked at {asked}")
-    }
+/// What could have let these hold together.
+fn excuses(holders: &[&Span<'_>]) -> &'static [Excuse] {
+    let has_peer = holders.iter().any(|holder| matches!(holder.grant.work, Work::Peer(_)));
+    if has_peer { &[Excuse::PeerAdmitted] } else { &[] }
 }

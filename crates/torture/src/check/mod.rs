@@ -1,16 +1,25 @@
-//! Holds a history against the promises. It knows nothing of stores or processes.
+//! Holds a history against the promises of docs/guarantees.md and docs/run-once.md.
+//!
+//! It knows nothing of stores or processes, and shares no code with the library.
 
 mod effects;
 mod guards;
+mod interruptions;
+mod order;
 mod progress;
+mod spans;
 #[cfg(test)]
 mod tests;
+mod trouble;
 
 use std::fmt;
 use std::time::Duration;
 
 pub(crate) use self::progress::{RESUME_BOUND, resumed_after};
-use crate::history::{Event, Fault, LEASE, Time};
+use self::spans::Spans;
+pub(crate) use self::trouble::RECOVERY;
+use self::trouble::Troubles;
+use crate::history::{Event, Excuse, Fault, LEASE, Time};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Breach {
@@ -21,11 +30,18 @@ pub(crate) enum Breach {
     /// A guard was lost before the time that it had promised.
     TicketVanished,
     TokenFell,
+    /// A waiter was passed by a caller that asked after it was queued.
+    Overtaken,
     UpdateLost,
     RanTwice,
     /// A transaction's run-once effect was committed twice.
     EffectTwice,
+    /// Run-once reported an interruption, though no work had begun.
+    FalselyInterrupted,
+    /// Nobody was granted some kind of work after the faults.
     Stalled,
+    /// Others were, but one task was not.
+    Starved,
     TicketLeft,
     UnexpectedError,
 }
@@ -40,7 +56,7 @@ pub(crate) struct Violation {
 #[derive(Debug, Default)]
 pub(crate) struct Verdict {
     pub violations: Vec<Violation>,
-    /// Breaches that a documented loss of data explains.
+    /// Breaches that the docs allow a fault of that time to cause.
     pub excused: Vec<Breach>,
 }
 
@@ -50,7 +66,10 @@ pub(crate) fn check(history: &[Event]) -> Verdict {
         _ => None,
     });
     let mut judge = Judge { faults: faults.collect(), verdict: Verdict::default() };
-    guards::check(history, &mut judge);
+    let (spans, troubles) = (Spans::of(history), Troubles::of(history, &judge.faults));
+    guards::check(history, &spans, &mut judge);
+    order::check(history, &spans, &troubles, &mut judge);
+    interruptions::check(history, &troubles, &mut judge);
     effects::check(history, &mut judge);
     progress::check(history, &mut judge);
     judge.verdict
@@ -72,16 +91,20 @@ impl Judge<'_> {
         self.verdict.violations.push(Violation { breach, evidence });
     }
 
-    /// The same, unless data was lost at some time in `from..=to`. A holder whose ticket went with
-    /// the data may go on for a lease.
-    fn convict_unless_data_lost(
+    /// The same, unless a fault with one of these excuses happened at some time in `from..=to`.
+    /// A holder whose ticket it took may go on for a lease.
+    fn convict_unless(
         &mut self,
+        excuses: &[Excuse],
         breach: Breach,
         (from, to): (Time, Time),
         evidence: Vec<String>,
     ) {
-        let explains =
-            |fault: &&Fault| fault.loses_data && fault.from <= to && from <= fault.to + LEASE;
+        let explains = |fault: &&Fault| {
+            fault.excuses.iter().any(|excuse| excuses.contains(excuse))
+                && fault.from <= to
+                && from <= fault.to + LEASE
+        };
         if self.faults.iter().any(explains) {
             self.verdict.excused.push(breach);
         } else {

@@ -1,65 +1,64 @@
-//! `local:` on a small disk that can be filled.
-//!
-//! The disk is a tmpfs in a user namespace, so it needs no rights and goes when its holder does.
+//! `local:` on a small disk that can be filled: a tmpfs in the round's own mount namespace.
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
+use std::net::SocketAddr;
 use std::process::Command;
-use std::time::Duration;
 
 use async_trait::async_trait;
-use fastrand::Rng;
 use testkit::deployment::Deployment;
 use testkit::local::Local;
-use testkit::process::{Talker, program};
-use tokio::time::sleep;
+use testkit::network::Network;
+use testkit::process::run;
 
-use super::{StoreFault, THIS_PROGRAM, Target};
+use super::{Scene, StoreFault, Target};
+use crate::history::Peer;
 
-pub(super) async fn launch() -> Box<dyn Target> {
-    let local = Local::empty();
-    let mut holder = Command::new(program("unshare", "util-linux"));
-    let script = r#"mount -t tmpfs -o size=64m,mode=700 tmpfs "$0" && echo mounted && exec cat"#;
-    holder
-        .args(["--user", "--map-root-user", "--mount", "sh", "-c", script])
-        .arg(local.directory());
-    let holder = Talker::spawn(holder);
-    holder.expect("mounted").await;
-    Box::new(SmallDisk { holder, local })
+pub(super) async fn launch(_: &Network) -> impl Target + use<> {
+    Disk(Local::empty())
 }
 
-struct SmallDisk {
-    holder: Talker,
-    local: Local,
-}
+struct Disk(Local);
 
-#[async_trait]
-impl Target for SmallDisk {
-    fn deployment(&self) -> &dyn Deployment {
-        &self.local
+#[async_trait(?Send)]
+impl Target for Disk {
+    fn url(&self) -> String {
+        self.0.url()
     }
 
-    fn is_proxyable(&self) -> bool {
-        false
+    fn addresses(&self) -> Vec<SocketAddr> {
+        Vec::new()
     }
 
-    fn client_command(&self) -> Command {
-        let mut command = Command::new(program("nsenter", "util-linux"));
-        command.args(["--user", "--mount", "--preserve-credentials", "--target"]);
-        command.arg(self.holder.id().to_string()).arg(&*THIS_PROGRAM);
-        command
+    async fn contents(&self) -> Vec<String> {
+        self.0.contents().await
+    }
+
+    fn peers(&self) -> Vec<Peer> {
+        vec![Peer::Released]
+    }
+
+    fn prepare_for_faults(&self) {
+        let options = ["-t", "tmpfs", "-o", "size=64m,mode=700", "tmpfs"];
+        run(Command::new("mount").args(options).arg(self.0.directory()));
     }
 
     fn faults(&self) -> Vec<StoreFault> {
         vec![StoreFault::FullDisk]
     }
 
-    async fn suffer(&self, _: StoreFault, duration: Duration, _: Rng) {
-        let (holder, directory) = (self.holder.id(), self.local.directory().display());
-        let filler = format!("/proc/{holder}/root{directory}/filler");
+    async fn suffer(&self, _: StoreFault, scene: Scene) {
+        let filler = self.0.directory().join("filler");
         let filled = io::copy(&mut io::repeat(0), &mut File::create(&filler).unwrap());
         assert_eq!(filled.unwrap_err().kind(), ErrorKind::StorageFull);
-        sleep(duration).await;
+        scene.last().await;
         fs::remove_file(filler).unwrap();
+    }
+}
+
+/// A directory cannot be removed while a disk is mounted on it.
+impl Drop for Disk {
+    fn drop(&mut self) {
+        let _ = Command::new("umount").arg("--lazy").arg(self.0.directory()).output();
     }
 }

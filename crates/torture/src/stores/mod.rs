@@ -2,36 +2,72 @@
 
 mod local;
 mod redis;
+mod redis_failover;
+mod scene;
 mod sql;
 mod zookeeper;
 
-use std::path::PathBuf;
-use std::process::Command;
-use std::sync::LazyLock;
-use std::time::Duration;
+use std::net::SocketAddr;
 
 use async_trait::async_trait;
 use clap::ValueEnum;
-use fastrand::Rng;
-use testkit::deployment::Deployment;
-use testkit::local::Local;
-use testkit::redis::Layout;
-use tokio::time::sleep;
+use clap::builder::PossibleValue;
+use futures_util::future::LocalBoxFuture;
+use testkit::network::Network;
 
-pub(crate) static THIS_PROGRAM: LazyLock<PathBuf> =
-    LazyLock::new(|| std::env::current_exe().unwrap());
+pub(crate) use self::scene::Scene;
+use crate::history::{Excuse, Peer};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
-pub(crate) enum Store {
-    Local,
-    Redis,
-    RedisRedisson,
-    RedisSentinel,
-    RedisCluster,
-    Zookeeper,
-    Postgres,
-    Pgbouncer,
-    Mysql,
+/// One way to deploy a store.
+#[derive(Clone, Copy)]
+pub(crate) struct Setup {
+    pub name: &'static str,
+    pub launch: fn(&'static Network) -> LocalBoxFuture<'static, Box<dyn Target>>,
+    /// Whether its servers answer too late for the short lease while other rounds share the cores.
+    pub needs_idle_cores: bool,
+}
+
+macro_rules! setup {
+    ($name:literal, $launch:path) => {
+        Setup {
+            name: $name,
+            launch: |network| Box::pin(async move { Box::new($launch(network).await) as _ }),
+            needs_idle_cores: false,
+        }
+    };
+}
+
+/// The slowest come first, so that the rounds end together.
+pub(crate) const SETUPS: &[Setup] = &[
+    setup!("redis-cluster", redis_failover::cluster),
+    setup!("redis-sentinel", redis_failover::sentinel),
+    setup!("postgres-standby", sql::postgres_with_standby),
+    setup!("redis-replicated", redis_failover::replicated),
+    setup!("redis-redisson", redis::beside_redisson),
+    setup!("mysql", sql::mysql),
+    setup!("pgbouncer", sql::pgbouncer),
+    setup!("postgres", sql::postgres),
+    setup!("redis", redis::plain),
+    setup!("redis-cache", redis::cache),
+    setup!("local", local::launch),
+    // An ensemble must answer within an eighth of the lease.
+    Setup { needs_idle_cores: true, ..setup!("zookeeper", zookeeper::launch) },
+];
+
+impl Setup {
+    pub(crate) fn named(name: &str) -> Self {
+        Self::from_str(name, false).unwrap()
+    }
+}
+
+impl ValueEnum for Setup {
+    fn value_variants<'a>() -> &'a [Self] {
+        SETUPS
+    }
+
+    fn to_possible_value(&self) -> Option<PossibleValue> {
+        Some(PossibleValue::new(self.name))
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,93 +75,62 @@ pub(crate) enum StoreFault {
     /// Every server is killed, and started again with its data.
     Crash,
     RestartEmpty,
+    FullMemory,
+    FullDisk,
+    PoolerRestart,
     /// A replica is promoted while the primary lives.
     Failover,
+    /// The primary or leader is killed, and comes back once another has taken over.
     PrimaryCrash,
-    LeaderCrash,
+    /// It is cut off with some of the clients until another has taken over, and a while longer.
+    PrimaryCutOff {
+        one_way: bool,
+    },
+    /// A replica is killed, and has to catch up when it is back.
+    ReplicaCrash,
+    /// A replica or follower is cut off with some of the clients.
+    ReplicaCutOff {
+        one_way: bool,
+    },
     QuorumLoss,
-    PoolerRestart,
-    FullDisk,
-}
-
-impl StoreFault {
-    /// Whether the store's page documents it to break exclusion.
-    pub(crate) fn loses_data(self) -> bool {
-        matches!(self, Self::RestartEmpty | Self::Failover | Self::PrimaryCrash)
-    }
+    /// A slot with a busy lock moves to another shard.
+    Reshard,
+    /// Its source fails over midway.
+    CrashInReshard,
 }
 
 /// A running store.
-#[async_trait]
-pub(crate) trait Target: Send + Sync {
-    fn deployment(&self) -> &dyn Deployment;
+#[async_trait(?Send)]
+pub(crate) trait Target {
+    /// What clients are given. It has no option that trades safety either way.
+    fn url(&self) -> String;
 
-    /// Whether all of a client's traffic can be sent through proxies.
-    fn is_proxyable(&self) -> bool {
-        true
-    }
+    /// Every address that a client may connect to, whether it is told of it or finds it.
+    fn addresses(&self) -> Vec<SocketAddr>;
 
-    /// What a client is given in place of a URL of the deployment.
-    fn client_url(&self, url: String) -> String {
-        url
-    }
+    /// See [`Deployment::contents`](testkit::deployment::Deployment::contents).
+    async fn contents(&self) -> Vec<String>;
 
-    /// Whether this line of the deployment's contents is a counter that outlives its lock.
+    /// Whether this line of the contents is a counter that outlives its lock.
     fn is_token_counter(&self, _line: &str) -> bool {
         false
     }
 
-    /// Starts this program where it can reach the store.
-    fn client_command(&self) -> Command {
-        Command::new(&*THIS_PROGRAM)
+    /// The other kinds of client that share its locks.
+    fn peers(&self) -> Vec<Peer> {
+        Vec::new()
     }
 
-    fn faults(&self) -> Vec<StoreFault> {
-        vec![StoreFault::Crash]
+    /// Called before any client has connected, unless no fault is to come.
+    fn prepare_for_faults(&self) {}
+
+    fn faults(&self) -> Vec<StoreFault>;
+
+    /// What the store's page allows that fault to do here.
+    fn excuses(&self, _fault: StoreFault) -> Vec<Excuse> {
+        Vec::new()
     }
 
-    /// Does one of its `faults` for about `duration`, and returns once the store is whole again.
-    async fn suffer(&self, _fault: StoreFault, duration: Duration, _rng: Rng) {
-        crash(self.deployment(), duration).await;
-    }
-}
-
-/// A deployment whose only fault is a crash.
-struct Plain<D>(D);
-
-impl<D: Deployment> Target for Plain<D> {
-    fn deployment(&self) -> &dyn Deployment {
-        &self.0
-    }
-}
-
-impl Store {
-    pub(crate) fn name(self) -> String {
-        self.to_possible_value().unwrap().get_name().to_owned()
-    }
-
-    /// The small disk of `local:` is out of this process's sight, and a soak has no use for it.
-    pub(crate) async fn launch_for_soak(self) -> Box<dyn Target> {
-        if self == Self::Local { Box::new(Plain(Local::empty())) } else { self.launch().await }
-    }
-
-    pub(crate) async fn launch(self) -> Box<dyn Target> {
-        match self {
-            Self::Local => local::launch().await,
-            Self::Redis => redis::single(Layout::Plain).await,
-            Self::RedisRedisson => redis::single(Layout::Redisson).await,
-            Self::RedisSentinel => redis::sentinel().await,
-            Self::RedisCluster => redis::cluster().await,
-            Self::Zookeeper => zookeeper::launch().await,
-            Self::Postgres => sql::postgres().await,
-            Self::Pgbouncer => sql::pgbouncer().await,
-            Self::Mysql => sql::mysql().await,
-        }
-    }
-}
-
-async fn crash(deployment: &dyn Deployment, duration: Duration) {
-    deployment.stop().await;
-    sleep(duration).await;
-    deployment.start().await;
+    /// Does one of its `faults`, and returns once the store is whole again.
+    async fn suffer(&self, fault: StoreFault, scene: Scene);
 }

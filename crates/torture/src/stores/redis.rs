@@ -1,105 +1,96 @@
-//! Redis alone, under Sentinel and as a cluster.
+//! One Redis server.
 
-use std::time::Duration;
+use std::net::SocketAddr;
 
 use async_trait::async_trait;
-use fastrand::Rng;
 use testkit::deployment::Deployment;
-use testkit::redis::{Cluster, Layout, Options, Sentinel, Server};
-use tokio::time::sleep;
+use testkit::network::Network;
+use testkit::redis::{Layout, Options, Server};
 
-use super::{StoreFault, Target, crash};
+use super::{Scene, StoreFault, Target};
+use crate::history::{Excuse, Peer};
 
-const FAILOVERS: [StoreFault; 3] =
-    [StoreFault::Crash, StoreFault::Failover, StoreFault::PrimaryCrash];
+const MEMORY_BYTES: usize = 64 << 20;
 
-pub(super) async fn single(layout: Layout) -> Box<dyn Target> {
-    Box::new(Single(Server::launch(Options::new().persistent()).await, layout))
+pub(super) async fn plain(_: &Network) -> impl Target + use<> {
+    Single::launch(Layout::Plain, false, vec![Peer::Released, Peer::RedisPy]).await
 }
 
-pub(super) async fn sentinel() -> Box<dyn Target> {
-    Box::new(Sentinel::launch(Options::new().persistent(), 1).await)
+pub(super) async fn beside_redisson(_: &Network) -> impl Target + use<> {
+    Single::launch(Layout::Redisson, false, vec![Peer::Released, Peer::Redisson]).await
 }
 
-pub(super) async fn cluster() -> Box<dyn Target> {
-    Box::new(Cluster::launch(Options::new().persistent(), 1).await)
+pub(super) async fn cache(_: &Network) -> impl Target + use<> {
+    Single::launch(Layout::Plain, true, Vec::new()).await
 }
 
-struct Single(Server, Layout);
+struct Single {
+    server: Server,
+    layout: Layout,
+    /// A cache keeps nothing on disk, and evicts when it is full.
+    is_cache: bool,
+    peers: Vec<Peer>,
+}
 
-#[async_trait]
+impl Single {
+    async fn launch(layout: Layout, is_cache: bool, peers: Vec<Peer>) -> Self {
+        // A server that syncs every write is trusted at once after a start, so it must not start empty.
+        let mut options = Options::new().config("appendfsync no");
+        if is_cache {
+            options = options.volatile().config("maxmemory-policy volatile-lru");
+        }
+        let server = Server::launch(options.config(format!("maxmemory {MEMORY_BYTES}"))).await;
+        Self { server, layout, is_cache, peers }
+    }
+}
+
+#[async_trait(?Send)]
 impl Target for Single {
-    fn deployment(&self) -> &dyn Deployment {
-        &self.0
+    fn url(&self) -> String {
+        self.layout.url(&self.server.url())
     }
 
-    fn client_url(&self, url: String) -> String {
-        self.1.url(&url)
+    fn addresses(&self) -> Vec<SocketAddr> {
+        self.server.addresses()
+    }
+
+    async fn contents(&self) -> Vec<String> {
+        self.server.contents().await
     }
 
     fn is_token_counter(&self, line: &str) -> bool {
-        self.1 == Layout::Redisson && line.starts_with("key redisson_lock_token:")
+        self.layout == Layout::Redisson && line.starts_with("key redisson_lock_token:")
+    }
+
+    fn peers(&self) -> Vec<Peer> {
+        self.peers.clone()
     }
 
     fn faults(&self) -> Vec<StoreFault> {
-        vec![StoreFault::Crash, StoreFault::RestartEmpty]
+        let crash = (!self.is_cache).then_some(StoreFault::Crash);
+        [StoreFault::RestartEmpty, StoreFault::FullMemory].into_iter().chain(crash).collect()
     }
 
-    async fn suffer(&self, fault: StoreFault, duration: Duration, _: Rng) {
+    fn excuses(&self, fault: StoreFault) -> Vec<Excuse> {
         match fault {
-            StoreFault::RestartEmpty => self.0.restart_empty().await,
-            _ => crash(&self.0, duration).await,
+            StoreFault::RestartEmpty => {
+                vec![Excuse::TicketLost, Excuse::RecordLost, Excuse::PeerAdmitted]
+            }
+            StoreFault::FullMemory if self.is_cache => vec![Excuse::TicketLost],
+            _ => Vec::new(),
         }
     }
-}
 
-#[async_trait]
-impl Target for Sentinel {
-    fn deployment(&self) -> &dyn Deployment {
-        self
-    }
-
-    fn is_proxyable(&self) -> bool {
-        false
-    }
-
-    fn faults(&self) -> Vec<StoreFault> {
-        FAILOVERS.into()
-    }
-
-    async fn suffer(&self, fault: StoreFault, duration: Duration, _: Rng) {
+    async fn suffer(&self, fault: StoreFault, scene: Scene) {
         match fault {
-            StoreFault::Failover => _ = self.fail_over().await,
-            StoreFault::PrimaryCrash => _ = self.crash_primary().await,
-            _ => self.stop().await,
+            StoreFault::RestartEmpty => self.server.restart_empty().await,
+            StoreFault::FullMemory => {
+                // It has no expiry, so a cache evicts everything else and is still full.
+                self.server.run(&["SETRANGE", "filler", &MEMORY_BYTES.to_string(), "x"]).await;
+                scene.last().await;
+                self.server.run(&["DEL", "filler"]).await;
+            }
+            _ => scene.crash(&self.server).await,
         }
-        sleep(duration).await;
-        self.start().await;
-    }
-}
-
-#[async_trait]
-impl Target for Cluster {
-    fn deployment(&self) -> &dyn Deployment {
-        self
-    }
-
-    fn is_proxyable(&self) -> bool {
-        false
-    }
-
-    fn faults(&self) -> Vec<StoreFault> {
-        FAILOVERS.into()
-    }
-
-    async fn suffer(&self, fault: StoreFault, duration: Duration, mut rng: Rng) {
-        let any_key = rng.u32(..).to_string();
-        match fault {
-            StoreFault::Failover => _ = self.fail_over(&any_key).await,
-            StoreFault::PrimaryCrash => _ = self.crash_primary(&any_key).await,
-            _ => self.stop().await,
-        }
-        sleep(duration).await;
-        self.start().await;
     }
 }

@@ -1,7 +1,10 @@
 //! A worker process: one client that does every kind of work at once, and reports on stdout.
 //!
-//! A line on stdin makes it stop working and say which tickets are left. The end of stdin ends it.
+//! It takes an order from each line of stdin, and the end of stdin ends it.
 
+mod breaking;
+mod once;
+mod turns;
 mod witness;
 mod work;
 
@@ -14,10 +17,37 @@ use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::time::{Instant, sleep};
 
+use self::once::Probes;
 use self::witness::{Witness, report};
 use self::work::Hand;
 use crate::history::{Event, LEASE, Work, WorkerId, now};
 use crate::ledger::Ledger;
+
+/// The orders to call run-once on many keys of its own, since a fault is coming, and to leave off.
+pub(crate) const PROBE: &str = "probe";
+pub(crate) const END_PROBE: &str = "end probe";
+/// The order to stop working, and to say which tickets are left.
+pub(crate) const STOP: &str = "stop";
+
+pub(crate) const TASKS: [Work; 16] = [
+    Work::Mutex,
+    Work::Mutex,
+    Work::QuietMutex,
+    Work::QuietMutex,
+    Work::QuietMutex,
+    Work::LongHold,
+    Work::Attempt,
+    Work::ReadWrite,
+    Work::ReadWrite,
+    Work::Semaphore,
+    Work::Semaphore,
+    Work::LockAll,
+    Work::Election,
+    Work::FencedWrite,
+    Work::RunOnce,
+    Work::Broken,
+];
+const PROBES_AT_ONCE: usize = 12;
 
 /// How long tickets may take to go once nobody wants them: a dead client's lease, and to spare.
 const TIDY_BOUND: Duration = Duration::from_secs(10);
@@ -33,31 +63,39 @@ pub(crate) struct Brief {
 
 pub(crate) async fn run(brief: Brief) {
     let mut orders = BufReader::new(tokio::io::stdin()).lines();
-    let witness = Witness::new(brief.id);
+    let (witness, probes) = (Witness::new(brief.id), Probes::default());
+    let mut until_stopped = async || {
+        while let Some(order) = orders.next_line().await.unwrap().filter(|order| order != STOP) {
+            probes.switch(order == PROBE);
+        }
+    };
     let client = tokio::select! {
         client = connect(&brief) => client,
-        _ = orders.next_line() => return,
+        () = until_stopped() => return,
     };
     let ledger = Ledger::at(&brief.ledger);
     let mut rng = Rng::with_seed(brief.seed);
-    let mut hand = || Hand {
+    let mut hand = |task| Hand {
         client: &client,
         ledger: &ledger,
         witness: &witness,
         fence: brief.fence,
+        task,
         rng: rng.fork(),
     };
-    let more =
-        [Work::Mutex, Work::ReadWrite, Work::Semaphore].into_iter().chain([Work::QuietMutex; 3]);
-    let tasks = join_all(Work::ALL.into_iter().chain(more).map(|work| hand().keep_doing(work)));
+    // The others take no locks that are watched.
+    let other = TASKS.len();
     tokio::select! {
-        _ = tasks => {}
-        () = hand().keep_affecting_once() => {}
-        _ = orders.next_line() => {}
+        _ = join_all(TASKS.iter().enumerate().map(|(task, work)| hand(task).keep_doing(*work))) => {}
+        _ = join_all((0..PROBES_AT_ONCE).map(|_| hand(other).keep_probing(&probes))) => {}
+        () = hand(other).keep_affecting_once() => {}
+        () = hand(other).keep_breaking() => {}
+        () = until_stopped() => {}
     }
+    hand(other).revisit(&probes).await;
     // The client lives on, so that a ticket which it has forgotten to give up is still renewed.
     report(&Event::Left { worker: brief.id, names: names_left(&client).await });
-    let _ = orders.next_line().await;
+    until_stopped().await;
 }
 
 async fn connect(brief: &Brief) -> Client {

@@ -10,7 +10,7 @@ use std::time::Duration;
 use fencepost::{ErrorKind, Held};
 use tokio::time::sleep;
 
-use crate::history::{Event, Grant, GrantId, Mode, Time, Work, WorkerId, now};
+use crate::history::{Event, Grant, Id, Mode, Time, Work, WorkerId, now};
 
 const LOOK_EVERY: Duration = Duration::from_millis(20);
 
@@ -22,34 +22,36 @@ pub(super) fn report(event: &Event) {
 
 pub(super) struct Witness {
     pub worker: WorkerId,
-    grants: Cell<u64>,
+    ids: Cell<u64>,
 }
 
 /// A guard under watch. Declare it after the guard, so that it is dropped first.
 pub(super) struct Watch {
-    pub id: GrantId,
+    pub id: Id,
     held: Held,
     until: Cell<Time>,
 }
 
 impl Witness {
     pub(super) fn new(worker: WorkerId) -> Self {
-        Self { worker, grants: Cell::new(0) }
+        Self { worker, ids: Cell::new(0) }
+    }
+
+    pub(super) fn next_id(&self) -> Id {
+        Id(self.worker, self.ids.replace(self.ids.get() + 1))
     }
 
     /// Records a grant, unless it is lost already.
     pub(super) fn watch(
         &self,
-        work: Work,
-        name: &str,
-        mode: Mode,
+        task: usize,
+        (work, name, mode): (Work, &str, Mode),
         asked: Time,
         held: &Held,
     ) -> Option<Watch> {
         let (at, until) = promise(held)?;
-        let id = GrantId(self.worker, self.grants.replace(self.grants.get() + 1));
-        let (name, token) = (name.to_owned(), held.token().into());
-        report(&Event::Granted(Grant { id, work, name, mode, token, asked, at, until }));
+        let (id, name, token) = (self.next_id(), name.to_owned(), Some(held.token().into()));
+        report(&Event::Granted(Grant { id, task, work, name, mode, token, asked, at, until }));
         Some(Watch { id, held: held.clone(), until: Cell::new(until) })
     }
 }

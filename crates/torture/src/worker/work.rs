@@ -4,18 +4,17 @@ use std::time::Duration;
 
 use anyhow::Result;
 use fastrand::Rng;
-use fencepost::once::{Begun, IfInterrupted};
-use fencepost::{Acquire, Client, ErrorKind, Guard};
+use fencepost::{Acquire, Client, ErrorKind, Guard, Held};
 use futures_util::future::join_all;
 use tokio::time::{sleep, timeout};
 
 use super::witness::{Watch, Witness, report};
-use crate::history::{Event, LEASE, Mode, Time, Work, now};
+use crate::history::{
+    Event, LEASE, LONG_HELD, MUTEXES, Mode, PERMITS, RWLOCK, SEMAPHORE, Time, Work, now,
+};
 use crate::ledger::Ledger;
 
-const MUTEXES: [&str; 4] = ["mutex/0", "mutex/1", "mutex/2", "mutex/3"];
 const ACCOUNTS: [&str; 2] = ["account/0", "account/1"];
-const PERMITS: usize = 2;
 
 /// One task of a worker.
 pub(super) struct Hand<'a> {
@@ -23,6 +22,7 @@ pub(super) struct Hand<'a> {
     pub ledger: &'a Ledger,
     pub witness: &'a Witness,
     pub fence: bool,
+    pub task: usize,
     pub rng: Rng,
 }
 
@@ -40,14 +40,6 @@ impl Hand<'_> {
         }
     }
 
-    pub(super) async fn keep_affecting_once(mut self) {
-        loop {
-            sleep(self.up_to_millis(200)).await;
-            let patience = if self.rng.u8(..4) == 0 { self.up_to_millis(5) } else { LEASE };
-            self.judge(self.ledger.affect_once(&current_key().to_string(), patience).await);
-        }
-    }
-
     async fn take_turn(&mut self, work: Work) -> Result<()> {
         let asked = now();
         match work {
@@ -56,21 +48,30 @@ impl Hand<'_> {
                     Work::Mutex => self.rng.choice(MUTEXES).unwrap().to_owned(),
                     _ => format!("quiet/{}", self.rng.u8(..64)),
                 };
-                let guard = self.wait_for(self.client.mutex(&name).lock()).await?;
-                self.hold(guard, (work, &name, Mode::Exclusive), asked).await
+                let acquire = self.client.mutex(&name).lock();
+                self.take(acquire, (work, &name, Mode::Exclusive), asked).await
+            }
+            Work::LongHold | Work::Attempt => {
+                let name = self.rng.choice(LONG_HELD).unwrap();
+                let (mutex, lock) = (self.client.mutex(name), (work, name, Mode::Exclusive));
+                if work == Work::Attempt {
+                    return self.take(mutex.lock().timeout(Duration::ZERO), lock, asked).await;
+                }
+                if let Some(held) = self.queue(mutex.lock(), lock, asked).await? {
+                    let _ = timeout(LEASE.mul_f64(0.25 + self.rng.f64()), held.0.follow()).await;
+                }
+                Ok(())
             }
             Work::ReadWrite => self.read_or_write(asked).await,
             Work::Semaphore => {
-                let semaphore = self.client.semaphore("semaphore", PERMITS as u32);
-                let guard = self.wait_for(semaphore.acquire()).await?;
-                self.hold(guard, (work, "semaphore", Mode::Permit(PERMITS)), asked).await
+                let acquire = self.client.semaphore(SEMAPHORE, PERMITS as u32).acquire();
+                self.take(acquire, (work, SEMAPHORE, Mode::Permit(PERMITS)), asked).await
             }
             Work::LockAll => {
                 let mut names = self.rng.choose_multiple(MUTEXES, 2);
                 self.rng.shuffle(&mut names);
                 let guard = self.client.lock_all(names).await?;
-                let watch =
-                    |(name, held)| self.witness.watch(work, name, Mode::Exclusive, asked, held);
+                let watch = |(name, held)| self.watch((work, name, Mode::Exclusive), asked, held);
                 let watches: Vec<_> = guard.iter().filter_map(watch).collect();
                 self.linger(&watches).await;
                 drop(watches);
@@ -78,34 +79,35 @@ impl Hand<'_> {
             }
             Work::Election => {
                 let office = self.client.election("election").campaign("candidate").await?;
-                let watch = self.witness.watch(work, "election", Mode::Exclusive, asked, &office);
+                let watch = self.watch((work, "election", Mode::Exclusive), asked, &office);
                 let Some(watch) = watch else { return Ok(()) };
                 self.linger([&watch]).await;
                 Ok(watch.end_with(office.resign()).await?)
             }
             Work::FencedWrite => self.credit(asked).await,
             Work::RunOnce => self.run_once(asked).await,
+            Work::Broken => self.hold_until_broken(asked).await,
+            Work::Peer(_) => unreachable!("the conductor runs the peers"),
         }
     }
 
     async fn read_or_write(&mut self, asked: Time) -> Result<()> {
-        let (work, name) = (Work::ReadWrite, "rwlock");
-        let lock = self.client.rwlock(name);
-        let guard = match self.rng.u8(..6) {
-            0 => {
-                let writer = self.wait_for(lock.write()).await?;
-                return self.hold(writer, (work, name, Mode::Exclusive), asked).await;
-            }
+        let lock = self.client.rwlock(RWLOCK);
+        let [writing, reading] =
+            [Mode::Exclusive, Mode::Shared].map(|mode| (Work::ReadWrite, RWLOCK, mode));
+        match self.rng.u8(..6) {
+            0 => self.take(lock.write(), writing, asked).await,
             1 => {
-                let writer = self.wait_for(lock.write()).await?;
-                let watch = self.witness.watch(work, name, Mode::Exclusive, asked, &writer);
-                let Some(watch) = watch else { return Ok(()) };
-                self.linger([&watch]).await;
-                watch.end_with(writer.downgrade()).await?
+                let Some(held) = self.queue(lock.write(), writing, asked).await? else {
+                    return Ok(());
+                };
+                self.linger([&held.0]).await;
+                let reader = held.0.end_with(held.1.downgrade()).await?;
+                let Some(watch) = self.watch(reading, asked, &reader) else { return Ok(()) };
+                self.hold((watch, reader)).await
             }
-            _ => self.wait_for(lock.read()).await?,
-        };
-        self.hold(guard, (work, name, Mode::Shared), asked).await
+            _ => self.take(lock.read(), reading, asked).await,
+        }
     }
 
     /// Few pauses hit a writer at the worst moment, so some writers are made stale on purpose.
@@ -113,8 +115,9 @@ impl Hand<'_> {
         let (account, fate) = (self.rng.choice(ACCOUNTS).unwrap(), self.rng.u8(..16));
         let (expires, is_broken) = (fate == 0, fate == 1);
         let cap = if expires { Duration::from_millis(20) } else { Duration::MAX };
-        let guard = self.wait_for(self.client.mutex(account).lock().expire_after(cap)).await?;
-        let watch = self.witness.watch(Work::FencedWrite, account, Mode::Exclusive, asked, &guard);
+        let guard =
+            self.with_random_timeout(self.client.mutex(account).lock().expire_after(cap)).await?;
+        let watch = self.watch((Work::FencedWrite, account, Mode::Exclusive), asked, &guard);
         let Some(watch) = watch else { return Ok(()) };
         let longest = if expires || is_broken { 200 } else { 10 };
         let [before, midway] = [(); 2].map(|()| self.up_to_millis(longest));
@@ -128,9 +131,7 @@ impl Hand<'_> {
         };
         if is_broken {
             // Its guard may not hear of this in time, so only the database can refuse it.
-            drop(watch);
-            self.client.break_lock(account, guard.token()).await?;
-            return write.await;
+            self.break_lock(account, guard.token(), true).await?;
         }
         let written = tokio::select! {
             written = write => written,
@@ -140,60 +141,42 @@ impl Hand<'_> {
         written
     }
 
-    async fn run_once(&mut self, asked: Time) -> Result<()> {
-        // Now and then a key of a few seconds ago, whose record has been through a fault.
-        let number = current_key() - if self.rng.u8(..4) == 0 { self.rng.u128(..50) } else { 0 };
-        let (key, retries) = (number.to_string(), number.is_multiple_of(2));
-        let choice = if retries { IfInterrupted::Retry } else { IfInterrupted::Refuse };
-        let id = match self.client.once("torture", &key).if_interrupted(choice).begin().await? {
-            Begun::Replayed(id) => id,
-            Begun::Claimed(claim) => {
-                let (name, at) = (format!("once/{key}"), now());
-                let watch =
-                    self.witness.watch(Work::RunOnce, &name, Mode::Exclusive, asked, &claim);
-                let Some(watch) = watch else { return Ok(()) };
-                let id = watch.id;
-                report(&Event::Ran { key: key.clone(), id, at, retries });
-                self.linger([&watch]).await;
-                watch.end_with(async { claim.finish(&id).await }).await?;
-                id
-            }
-        };
-        report(&Event::Recorded { key, id, at: now() });
-        Ok(())
-    }
-
-    async fn wait_for(&mut self, acquire: Acquire) -> fencepost::Result<Guard> {
-        match self.rng.u8(..10) {
-            0 => acquire.timeout(Duration::ZERO).await,
-            1 => acquire.timeout(self.up_to_millis(30)).await,
-            _ => acquire.await,
-        }
-    }
-
-    async fn hold(
+    async fn take(
         &mut self,
-        guard: Guard,
-        (work, name, mode): (Work, &str, Mode),
+        acquire: Acquire,
+        lock: (Work, &str, Mode),
         asked: Time,
     ) -> Result<()> {
-        let Some(watch) = self.witness.watch(work, name, mode, asked, &guard) else {
-            return Ok(());
-        };
-        self.linger([&watch]).await;
+        match self.queue(acquire, lock, asked).await? {
+            Some(held) => self.hold(held).await,
+            None => Ok(()),
+        }
+    }
+
+    async fn hold(&mut self, held: (Watch, Guard)) -> Result<()> {
+        self.linger([&held.0]).await;
         if self.rng.bool() {
-            watch.end_with(guard.release()).await?;
+            held.0.end_with(held.1.release()).await?;
         }
         Ok(())
+    }
+
+    pub(super) fn watch(
+        &self,
+        lock: (Work, &str, Mode),
+        asked: Time,
+        held: &Held,
+    ) -> Option<Watch> {
+        self.witness.watch(self.task, lock, asked, held)
     }
 
     /// Holds on for a moment, or rarely for long enough to need renewals.
-    async fn linger(&mut self, watches: impl IntoIterator<Item = &Watch>) {
+    pub(super) async fn linger(&mut self, watches: impl IntoIterator<Item = &Watch>) {
         let time = self.up_to_millis(10) * if self.rng.u16(..800) == 0 { 300 } else { 1 };
         let _ = timeout(time, join_all(watches.into_iter().map(Watch::follow))).await;
     }
 
-    fn judge(&self, outcome: Result<()>) {
+    pub(super) fn judge(&self, outcome: Result<()>) {
         use ErrorKind::{Busy, Lost, OutcomeUnknown, Unreachable};
         if let Err(error) = outcome
             && !matches!(kind_of(&error), Some(Busy | Lost | Unreachable | OutcomeUnknown))
@@ -203,14 +186,9 @@ impl Hand<'_> {
         }
     }
 
-    fn up_to_millis(&mut self, most: u64) -> Duration {
+    pub(super) fn up_to_millis(&mut self, most: u64) -> Duration {
         Duration::from_micros(self.rng.u64(..most * 1000))
     }
-}
-
-/// Changes ten times a second, so that workers meet on it.
-fn current_key() -> u128 {
-    now().as_millis() / 100
 }
 
 fn kind_of(error: &anyhow::Error) -> Option<ErrorKind> {
