@@ -1,7 +1,9 @@
 //! The real driver on `memory:` under paused time, behind a network that delays, loses and
 //! repeats. A seed fixes the whole schedule: `FENCEPOST_SEED=N cargo test simulation` replays one.
 
+mod arrivals;
 mod network;
+mod oracle;
 mod referee;
 mod work;
 
@@ -14,6 +16,7 @@ use tokio::time::{sleep, timeout};
 
 use self::network::{Network, Weather};
 use self::referee::Referee;
+use crate::driver::PATIENCE;
 use crate::sync::lock;
 use crate::{Client, MemoryStore};
 
@@ -34,6 +37,10 @@ struct Tally {
     cancellations: u64,
     runs: u64,
     replays: u64,
+    refusals: u64,
+    breaks: u64,
+    /// Grants that were checked against a waiter that was known to be ahead.
+    grants_behind_others: u64,
 }
 
 #[test]
@@ -50,8 +57,10 @@ fn every_schedule_keeps_the_promises() {
     });
     let tally = lock(&tally);
     println!("{SCHEDULES} schedules: {tally:?}");
-    let Tally { grants, losses, timeouts, cancellations, runs, replays } = *tally;
-    let rarest = [grants, losses, timeouts, cancellations, runs, replays].into_iter().min();
+    let Tally { grants, losses, timeouts, cancellations, runs, replays, refusals, breaks, .. } =
+        *tally;
+    let counts = [grants, losses, timeouts, cancellations, runs, replays, refusals, breaks];
+    let rarest = counts.into_iter().chain([tally.grants_behind_others]).min();
     assert!(rarest > Some(SCHEDULES / 10), "the schedules are too tame: {tally:?}");
 }
 
@@ -65,7 +74,8 @@ fn play(seed: u64, tally: &Arc<Mutex<Tally>>) {
         let weather = Weather::draw(&mut rng);
         let mut clients = Vec::new();
         for _ in 0..CLIENTS {
-            clients.push(Network::connect(store.url(), weather, rng.fork()).await);
+            clients
+                .push(Network::connect(store.url(), weather, &referee.arrivals, rng.fork()).await);
         }
 
         let tasks = clients.iter().cycle().take(CLIENTS * TASKS_PER_CLIENT);
@@ -78,11 +88,13 @@ fn play(seed: u64, tally: &Arc<Mutex<Tally>>) {
                 () = referee.watch() => {}
             }
         });
-        referee.require(finished.await.is_ok(), "work did not resume after the faults");
+        referee.require(finished.await.is_ok(), "some task starved after the faults");
 
-        // A join that was still on its way may leave a ticket, for one lease.
-        sleep(network::LONGEST_DELAY + LEASE).await;
+        // A join that was still on its way may leave a ticket, for one lease, and a write of a
+        // record may have to time out before it is sent again.
+        sleep(network::LONGEST_DELAY + LEASE + PATIENCE).await;
         referee.require_nothing_left().await;
+        referee.require_no_false_interruption().await;
         for client in clients {
             referee.require(client.close().await.is_ok(), "a client did not close cleanly");
         }

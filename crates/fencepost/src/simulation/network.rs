@@ -9,6 +9,7 @@ use fastrand::Rng;
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::time::{Instant, sleep};
 
+use super::arrivals::Arrivals;
 use super::{LEASE, STORM};
 use crate::Client;
 use crate::clock::Clock;
@@ -16,7 +17,7 @@ use crate::diagnosis::Finding;
 use crate::error::{Error, Result};
 use crate::name::Name;
 use crate::store::{
-    self, Context, Event, Events, Extent, Identity, Limits, Queue, RecordReply, RecordRequest,
+    self, Context, Event, Events, Extent, Identity, Limits, Op, Queue, RecordReply, RecordRequest,
     Renewal, Request, Standing, Store,
 };
 use crate::sync::lock;
@@ -74,14 +75,15 @@ impl Link {
     }
 
     /// When each copy of a message arrives.
-    fn arrivals(&self) -> Vec<Duration> {
-        let repeat = self.mishap().then(|| LONGEST_DELAY.mul_f64(lock(&self.rng).f64().powi(3)));
+    fn delays(&self, may_repeat: bool) -> Vec<Duration> {
+        let repeat = (may_repeat && self.mishap())
+            .then(|| LONGEST_DELAY.mul_f64(lock(&self.rng).f64().powi(3)));
         self.transit().into_iter().chain(repeat).collect()
     }
 
     async fn relay(self: Arc<Self>, mut from: UnboundedReceiver<Event>, to: Events) {
         while let Some(event) = from.recv().await {
-            for delay in self.arrivals() {
+            for delay in self.delays(true) {
                 let to = to.clone();
                 tokio::spawn(async move {
                     sleep(delay).await;
@@ -95,10 +97,17 @@ impl Link {
 pub(super) struct Network {
     store: Arc<dyn Store>,
     link: Arc<Link>,
+    arrivals: Arc<Arrivals>,
 }
 
 impl Network {
-    pub(super) async fn connect(url: &str, weather: Weather, mut rng: Rng) -> Client {
+    pub(super) async fn connect(
+        url: &str,
+        weather: Weather,
+        arrivals: &Arc<Arrivals>,
+        mut rng: Rng,
+    ) -> Client {
+        let arrivals = arrivals.clone();
         let mut identity = Identity::new().unwrap();
         identity.client = rng.u64(..);
         let silent_from = Instant::now() + STORM.mul_f64(rng.f64());
@@ -113,7 +122,7 @@ impl Network {
                 let (events, inbox) = Events::channel();
                 tokio::spawn(link.clone().relay(inbox, context.events));
                 let store = store::connect(url, Context { events, ..context }).await?;
-                Ok(Arc::new(Self { store, link }) as Arc<dyn Store>)
+                Ok(Arc::new(Self { store, link, arrivals }) as Arc<dyn Store>)
             },
         );
         connecting.await.unwrap()
@@ -121,13 +130,18 @@ impl Network {
 
     /// Each copy of the request travels in a task of its own, so it arrives even if the driver
     /// has given up on it.
-    async fn carry<A, T, F>(&self, argument: A, call: fn(Arc<dyn Store>, A) -> F) -> Result<T>
+    async fn carry<A, T, F>(
+        &self,
+        argument: A,
+        may_repeat: bool,
+        call: fn(Arc<dyn Store>, A) -> F,
+    ) -> Result<T>
     where
         A: Clone + Send + 'static,
         T: Send + 'static,
         F: Future<Output = Result<T>> + Send + 'static,
     {
-        let copies = self.link.arrivals().into_iter().map(|delay| {
+        let copies = self.link.delays(may_repeat).into_iter().map(|delay| {
             let (store, argument) = (self.store.clone(), argument.clone());
             tokio::spawn(async move {
                 sleep(delay).await;
@@ -168,28 +182,49 @@ impl Store for Network {
     }
 
     async fn apply(&self, batch: &[Request]) -> Result<Vec<Result<Standing>>> {
-        let mut batch = batch.to_vec();
-        for request in &mut batch {
+        let is_join = |request: &Request| matches!(request.op, Op::Join { .. });
+        let mut sent = batch.to_vec();
+        for request in &mut sent {
+            if is_join(request) {
+                self.arrivals.join_sent(&request.ticket);
+            }
             let lease = self.by_the_stores_clock(request.ticket.lease);
             request.ticket = Arc::new(Ticket { lease, ..Ticket::clone(&request.ticket) });
         }
-        self.carry(batch, |store, batch| async move { store.apply(&batch).await }).await
+        let replies =
+            self.carry(sent, true, |store, batch| async move { store.apply(&batch).await }).await?;
+        for (request, reply) in batch.iter().zip(&replies) {
+            if is_join(request) && matches!(reply, Ok(Standing::Waiting { .. } | Standing::Held(_)))
+            {
+                self.arrivals.join_answered(&request.ticket);
+            }
+        }
+        Ok(replies)
     }
 
     async fn renew(&self, batch: &[Renewal]) -> Result<Vec<Result<bool>>> {
-        let mut batch = batch.to_vec();
-        for renewal in &mut batch {
+        let (mut sent, sent_at) = (batch.to_vec(), Instant::now());
+        for renewal in &mut sent {
             renewal.lease = self.by_the_stores_clock(renewal.lease);
         }
-        self.carry(batch, |store, batch| async move { store.renew(&batch).await }).await
+        let replies =
+            self.carry(sent, true, |store, batch| async move { store.renew(&batch).await }).await?;
+        for (renewal, _) in
+            batch.iter().zip(&replies).filter(|(_, reply)| matches!(reply, Ok(true)))
+        {
+            self.arrivals.renewed(&renewal.ticket, sent_at);
+        }
+        Ok(replies)
     }
 
+    /// A store never repeats these by itself. Only the copies of failed calls arrive late.
     async fn records(&self, batch: &[RecordRequest]) -> Result<Vec<Result<RecordReply>>> {
-        self.carry(batch.to_vec(), |store, batch| async move { store.records(&batch).await }).await
+        self.carry(batch.to_vec(), false, |store, batch| async move { store.records(&batch).await })
+            .await
     }
 
     async fn inspect(&self, name: &Name, extent: Extent) -> Result<Queue> {
-        self.carry((name.clone(), extent), |store, (name, extent)| async move {
+        self.carry((name.clone(), extent), true, |store, (name, extent)| async move {
             store.inspect(&name, extent).await
         })
         .await

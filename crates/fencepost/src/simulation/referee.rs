@@ -1,6 +1,6 @@
 //! Sees every guard and the store itself, and panics with the seed when a promise is broken.
 
-use std::cell::{RefCell, RefMut};
+use std::cell::{Cell, RefCell, RefMut};
 use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -8,17 +8,22 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
-use super::{STORM, Tally};
-use crate::once::Attempt;
+use super::arrivals::{Arrivals, Asking};
+use super::oracle::may_hold_together;
+use super::{CLIENTS, STORM, TASKS_PER_CLIENT, Tally};
+use crate::once::{Attempt, Once, State};
 use crate::sync::lock;
-use crate::ticket::{Kind, holding};
+use crate::ticket::Kind;
 use crate::{Client, Held, Token};
 
 pub(super) struct Referee {
     seed: u64,
     started: Instant,
     /// A client with a perfect link.
-    onlooker: Client,
+    pub onlooker: Client,
+    pub arrivals: Arc<Arrivals>,
+    /// The tasks that have had their turn after the faults.
+    served: Cell<usize>,
     names: RefCell<BTreeMap<String, History>>,
     tally: Arc<Mutex<Tally>>,
 }
@@ -32,9 +37,23 @@ struct History {
     result: Option<u64>,
     /// Whether a run has started and not failed.
     unsettled: bool,
+    /// The runs that have started, less those whose failure the store has confirmed.
+    open_runs: u32,
+}
+
+/// The run-once key whose callers retry an interrupted run. Those of the others refuse to.
+pub(super) const RETRIED: &str = "retried";
+pub(super) const KEYS: [&str; 3] = [RETRIED, "refused 1", "refused 2"];
+
+pub(super) fn once(client: &Client, key: &str) -> Once {
+    client.once("simulation", key)
 }
 
 impl History {
+    fn kinds(&self) -> Vec<Kind> {
+        self.valid.iter().map(|(kind, _)| *kind).collect()
+    }
+
     fn set_aside_ended(&mut self) {
         let ended = self.valid.extract_if(.., |(_, held)| held.check().is_err());
         self.ended.extend(ended.map(|(_, held)| held));
@@ -43,8 +62,16 @@ impl History {
 
 impl Referee {
     pub(super) fn new(seed: u64, onlooker: Client, tally: &Arc<Mutex<Tally>>) -> Self {
-        let names = RefCell::default();
-        Self { seed, started: Instant::now(), onlooker, names, tally: tally.clone() }
+        let (names, arrivals, served) = Default::default();
+        Self {
+            seed,
+            started: Instant::now(),
+            onlooker,
+            arrivals,
+            served,
+            names,
+            tally: tally.clone(),
+        }
     }
 
     pub(super) fn tally(&self) -> MutexGuard<'_, Tally> {
@@ -66,12 +93,31 @@ impl Referee {
         let mut history = self.history(held.full_name().as_str());
         history.set_aside_ended();
         history.valid.push((kind, held.clone()));
-        let fitting = holding(history.valid.iter().map(|(kind, _)| *kind));
-        self.require(fitting == history.valid.len(), format_args!("overlap: {:?}", history.valid));
+        self.require(
+            may_hold_together(&history.kinds()),
+            format_args!("overlap: {:?}", history.valid),
+        );
         if kind.is_exclusive() {
             let last = history.last_exclusive.replace(held.token());
             self.require(last < Some(held.token()), format_args!("{held:?} follows {last:?}"));
         }
+    }
+
+    /// Whoever was queued before this holder asked must be able to hold beside it.
+    pub(super) fn require_order(&self, asking: &Asking<'_>, held: &Held) {
+        let ahead = asking.still_ahead();
+        self.tally().grants_behind_others += u64::from(asking.found_others_waiting);
+        let mut kinds = self.history(held.full_name().as_str()).kinds();
+        kinds.extend(ahead.iter().map(|ask| ask.kind));
+        self.require(may_hold_together(&kinds), format_args!("{held:?} overtook {ahead:?}"));
+    }
+
+    pub(super) fn served(&self) {
+        self.served.update(|served| served + 1);
+    }
+
+    pub(super) fn all_are_served(&self) -> bool {
+        self.served.get() == CLIENTS * TASKS_PER_CLIENT
     }
 
     /// The work of a run-once key is about to run.
@@ -82,12 +128,28 @@ impl Referee {
         self.require(history.result.is_none(), format_args!("{key} ran after it was recorded"));
         let told = attempt.after_interruption() || !history.unsettled;
         self.require(told, format_args!("{key} ran with no word of an interrupted run"));
+        let may_run = key == RETRIED || !attempt.after_interruption();
+        self.require(may_run, format_args!("{key} ran again, though its caller refuses to"));
         history.unsettled = true;
+        history.open_runs += 1;
     }
 
     /// The work failed, which settles only its own run.
     pub(super) fn failed(&self, key: &str, attempt: &Attempt) {
         self.history(key).unsettled = attempt.after_interruption();
+    }
+
+    pub(super) fn failure_confirmed(&self, key: &str) {
+        self.history(key).open_runs -= 1;
+    }
+
+    /// Once every message has arrived, a key counts as interrupted only if work under it was.
+    pub(super) async fn require_no_false_interruption(&self) {
+        for key in KEYS.into_iter().filter(|key| *key != RETRIED) {
+            let state = once(&self.onlooker, key).record().await.unwrap().map(|it| it.state());
+            let is_true = state != Some(State::Interrupted) || self.history(key).open_runs > 0;
+            self.require(is_true, format_args!("{key} is interrupted, but no work was"));
+        }
     }
 
     /// A caller has learnt that this is the key's result.
@@ -100,6 +162,9 @@ impl Referee {
     pub(super) async fn watch(&self) {
         loop {
             sleep(Duration::from_millis(100)).await;
+            if let Some(fault) = self.arrivals.needless_rejoin() {
+                self.require(false, fault);
+            }
             let mut valid = Vec::new();
             for history in self.names.borrow_mut().values_mut() {
                 let revived = history.ended.iter().rev().take(4).find(|held| held.check().is_ok());

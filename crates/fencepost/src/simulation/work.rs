@@ -7,7 +7,7 @@ use fastrand::Rng;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::LEASE;
-use super::referee::Referee;
+use super::referee::{KEYS, RETRIED, Referee, once};
 use crate::once::{Begun, IfInterrupted};
 use crate::ticket::Kind;
 use crate::{Client, Error, ErrorKind, Guard, Held, Result};
@@ -19,7 +19,8 @@ pub(super) const LONGEST_TURN: Duration = LONGEST_HOLD.saturating_mul(2).saturat
 const TIMEOUT_OVERRUN: Duration = Duration::from_millis(255);
 const PERMITS: NonZeroU32 = NonZeroU32::new(2).unwrap();
 
-/// Takes turns until the faults end, and then one more, which must succeed.
+/// Takes turns until the faults end, and then one more, which must succeed. After that it keeps
+/// reading, which would starve the other tasks under a rule that lets readers in first.
 pub(super) async fn task(client: &Client, referee: &Referee, rng: Rng) {
     let mut caller = Caller { client, referee, rng };
     while referee.is_stormy() {
@@ -33,6 +34,12 @@ pub(super) async fn task(client: &Client, referee: &Referee, rng: Rng) {
     }
     let last = client.mutex("a").lock().await;
     referee.require(last.is_ok(), format_args!("the last acquire gave {last:?}"));
+    drop(last);
+    referee.served();
+    while !referee.all_are_served() {
+        let _reader = client.rwlock("a").read().await;
+        sleep(LEASE / 4).await;
+    }
 }
 
 struct Caller<'a> {
@@ -44,11 +51,14 @@ struct Caller<'a> {
 impl Caller<'_> {
     async fn turn(&mut self) -> Result<()> {
         let kinds = [Kind::Mutex, Kind::Mutex, Kind::Write, Kind::Read, Kind::Permit(PERMITS)];
-        let Some(&kind) = kinds.get(self.rng.usize(..=kinds.len())) else {
+        let Some(&kind) = kinds.get(self.rng.usize(..kinds.len() + 2)) else {
             return self.run_once().await;
         };
         let mut guard = self.acquire(kind).await?;
-        self.referee.granted(kind, &guard);
+        if self.rng.u8(..10) == 0 {
+            self.referee.tally().breaks += 1;
+            self.referee.onlooker.break_lock(guard.fence_name(), guard.token()).await?;
+        }
         self.hold(&guard).await?;
         if kind == Kind::Write && self.rng.bool() {
             guard = guard.downgrade().await?;
@@ -60,16 +70,18 @@ impl Caller<'_> {
 
     async fn acquire(&mut self, kind: Kind) -> Result<Guard> {
         let name = if self.rng.u8(..3) == 0 { "b" } else { "a" };
-        let mut acquire = match kind {
+        let asking = self.referee.arrivals.ask(name, kind);
+        let acquire = match kind {
             Kind::Mutex => self.client.mutex(name).lock(),
             Kind::Write => self.client.rwlock(name).write(),
             Kind::Read => self.client.rwlock(name).read(),
             Kind::Permit(limit) => self.client.semaphore(name, limit.get()).acquire(),
         };
+        let mut acquire = acquire.label(asking.label());
         if self.rng.u8(..4) == 0 {
             acquire = acquire.expire_after(self.up_to(LONGEST_HOLD) + Duration::from_millis(1));
         }
-        match self.rng.u8(..4) {
+        let guard = match self.rng.u8(..4) {
             0 => acquire.timeout(Duration::ZERO).await,
             1 => {
                 let (limit, started) =
@@ -81,34 +93,35 @@ impl Caller<'_> {
                 outcome
             }
             _ => acquire.await,
-        }
+        }?;
+        self.referee.granted(kind, &guard);
+        self.referee.require_order(&asking, &guard);
+        Ok(guard)
     }
 
     async fn run_once(&mut self) -> Result<()> {
-        let key = format!("key {}", self.rng.u8(..2));
-        let claim = match self
-            .client
-            .once("simulation", &key)
-            .if_interrupted(IfInterrupted::Retry)
-            .begin()
-            .await?
-        {
+        let key = KEYS[self.rng.usize(..KEYS.len())];
+        let mut job = once(self.client, key);
+        if key == RETRIED {
+            job = job.if_interrupted(IfInterrupted::Retry);
+        }
+        let claim = match job.begin().await? {
             Begun::Claimed(claim) => claim,
             Begun::Replayed(result) => {
                 self.referee.tally().replays += 1;
-                self.referee.recorded(&key, result);
+                self.referee.recorded(key, result);
                 return Ok(());
             }
         };
-        self.referee.running(&key, &claim);
+        self.referee.running(key, &claim);
         self.hold(&claim).await?;
         if self.rng.u8(..3) == 0 {
-            self.referee.failed(&key, &claim);
-            return claim.fail().await;
+            self.referee.failed(key, &claim);
+            return claim.fail().await.inspect(|()| self.referee.failure_confirmed(key));
         }
         let result = self.rng.u64(..);
         claim.finish(&result).await?;
-        self.referee.recorded(&key, result);
+        self.referee.recorded(key, result);
         Ok(())
     }
 
@@ -120,6 +133,7 @@ impl Caller<'_> {
         match error.kind() {
             ErrorKind::Lost => self.referee.tally().losses += 1,
             ErrorKind::Busy | ErrorKind::Unreachable => self.referee.tally().timeouts += 1,
+            ErrorKind::OutcomeUnknown => self.referee.tally().refusals += 1,
             _ => self.referee.require(false, format_args!("unexpected {error:?}")),
         }
     }
