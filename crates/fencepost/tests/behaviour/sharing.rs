@@ -12,7 +12,7 @@ pub(crate) fn cases() -> Vec<Case> {
         case!(only_a_write_guard_downgrades),
         case!(any_permit_that_returns_admits_the_next),
         case!(a_second_limit_is_refused_while_the_first_is_in_use),
-        case!(a_semaphore_and_a_mutex_of_one_name_keep_their_promises),
+        case!(a_semaphore_and_a_mutex_of_one_name_exclude_each_other),
     ]
 }
 
@@ -129,8 +129,7 @@ async fn a_second_limit_is_refused_while_the_first_is_in_use(env: Env) {
     assert!(two.is_ok() != three.is_ok(), "{two:?} beside {three:?}");
 }
 
-/// Whether the two also exclude each other is up to the store.
-async fn a_semaphore_and_a_mutex_of_one_name_keep_their_promises(env: Env) {
+async fn a_semaphore_and_a_mutex_of_one_name_exclude_each_other(env: Env) {
     let (a, b) = (env.client().await, env.client().await);
     for mutex_first in [true, false] {
         let (mut locks, mut permits) = (Vec::new(), Vec::new());
@@ -141,8 +140,7 @@ async fn a_semaphore_and_a_mutex_of_one_name_keep_their_promises(env: Env) {
                 permits.extend(client.semaphore(NAME, 2).try_acquire().await.unwrap());
             }
         }
-        assert!(locks.len() <= 1 && permits.len() <= 2, "{locks:?} {permits:?}");
-        assert!(if mutex_first { !locks.is_empty() } else { !permits.is_empty() });
+        assert_eq!((locks.len(), permits.len()), if mutex_first { (1, 0) } else { (0, 2) });
         for guard in locks.into_iter().chain(permits) {
             guard.release().await.unwrap();
         }

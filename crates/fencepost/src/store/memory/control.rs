@@ -73,9 +73,12 @@ impl Default for MemoryStore {
     }
 }
 
+/// Shows every name that it has a queue or a record for, expired or not.
 impl fmt::Debug for MemoryStore {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("MemoryStore").field(&self.url).finish()
+        let data = lock(&self.server.data);
+        let names: Vec<_> = data.queues.names().chain(data.records.names()).collect();
+        f.debug_tuple("MemoryStore").field(&self.url).field(&names).finish()
     }
 }
 

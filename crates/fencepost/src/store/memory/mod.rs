@@ -23,6 +23,9 @@ use crate::name::Name;
 use crate::sync::lock;
 use crate::ticket::TicketId;
 
+/// More than one, so that removal outpaces writing.
+const SWEPT_PER_REQUEST: usize = 8;
+
 /// What all clients of one store share.
 #[derive(Default)]
 struct Server {

@@ -1,8 +1,10 @@
 //! The ticket queues of `memory:`: the plainest statement of what every store does.
 
 use std::collections::BTreeMap;
+use std::ops::Bound;
 use std::time::SystemTime;
 
+use super::SWEPT_PER_REQUEST;
 use crate::clock::Moment;
 use crate::error::Result;
 use crate::lease;
@@ -15,6 +17,8 @@ use crate::token::Token;
 pub(super) struct Queues {
     by_name: BTreeMap<Name, Vec<Stored>>,
     last_token: Token,
+    /// The name at which the sweep stands.
+    swept: Option<Name>,
 }
 
 struct Stored {
@@ -30,7 +34,7 @@ struct Stored {
 
 impl Default for Queues {
     fn default() -> Self {
-        Self { by_name: BTreeMap::new(), last_token: Token::ZERO }
+        Self { by_name: BTreeMap::new(), last_token: Token::ZERO, swept: None }
     }
 }
 
@@ -41,6 +45,7 @@ impl Queues {
         client: &Context,
         now: Moment,
     ) -> Result<Standing> {
+        self.sweep(now);
         let ticket = &request.ticket;
         let place = |queue: &[Stored]| queue.iter().position(|stored| stored.id == ticket.id);
         let refusal = self.change(&ticket.name, now, |queue| match (request.op, place(queue)) {
@@ -136,6 +141,24 @@ impl Queues {
                 queue.extract_if(.., |stored| stored.token.is_some() && chosen(stored.id));
             evicted.inspect(|stored| stored.events.send(Event::Gone(stored.id))).count()
         })
+    }
+
+    pub(super) fn names(&self) -> impl Iterator<Item = &Name> {
+        self.by_name.keys()
+    }
+
+    /// Looks at the next few queues, and removes those whose clients have all died.
+    fn sweep(&mut self, now: Moment) {
+        for _ in 0..SWEPT_PER_REQUEST {
+            let after = self.swept.take().map_or(Bound::Unbounded, Bound::Excluded);
+            let Some((name, queue)) = self.by_name.range((after, Bound::Unbounded)).next() else {
+                return;
+            };
+            let name = self.swept.insert(name.clone());
+            if queue.iter().all(|stored| stored.expires <= now) {
+                self.by_name.remove(name);
+            }
+        }
     }
 
     /// Edits a queue without its expired tickets, then grants whatever fits.

@@ -2,12 +2,10 @@
 
 use std::collections::{BTreeSet, HashMap};
 
+use super::SWEPT_PER_REQUEST;
 use crate::clock::Moment;
 use crate::name::Name;
 use crate::store::{Record, RecordOp, RecordReply, RecordRequest};
-
-/// More than one, so that removal outpaces writing.
-const SWEPT_PER_REQUEST: usize = 8;
 
 #[derive(Default)]
 pub(super) struct Records {
@@ -40,6 +38,10 @@ impl Records {
         let live = self.by_name.iter().filter(|(_, (_, expires))| *expires > now);
         let named = live.filter(|(name, _)| name.as_str().starts_with(prefix));
         named.map(|(name, (record, _))| (name.clone(), record.clone())).collect()
+    }
+
+    pub(super) fn names(&self) -> impl Iterator<Item = &Name> {
+        self.by_name.keys()
     }
 
     fn sweep(&mut self, now: Moment) {

@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 
 use async_trait::async_trait;
-use fencepost::{Client, MemoryStore};
+use fencepost::MemoryStore;
 use testkit::deployment::{Deployment, Recipe};
 
 pub(super) fn recipes() -> [Recipe; 2] {
@@ -36,7 +36,7 @@ impl Deployment for Memory {
     }
 
     async fn contents(&self) -> Vec<String> {
-        let client = Client::connect(self.0.url()).await.unwrap();
-        client.list("").await.unwrap().into_iter().map(|status| status.name).collect()
+        // Not by a client, whose look would remove what has expired.
+        format!("{:#?}", self.0).lines().map(str::to_owned).collect()
     }
 }
