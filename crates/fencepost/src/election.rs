@@ -1,5 +1,6 @@
 //! Leader election: a mutex whose holder tells onlookers a value.
 
+use std::fmt;
 use std::ops::Deref;
 use std::pin::Pin;
 use std::task::{Context, Poll};
@@ -8,7 +9,7 @@ use std::time::Duration;
 use crate::acquire::Acquire;
 use crate::client::Client;
 use crate::error::{Error, Result};
-use crate::guard::{Guard, Held};
+use crate::guard::{Guard, Held, LockLint};
 use crate::status::{Mode, Participant};
 use crate::store::Extent;
 use crate::token::Token;
@@ -51,9 +52,8 @@ pub struct Campaign(Acquire);
 
 /// The lead in an election, until this resigns or is dropped. It dereferences to [`Held`], whose
 /// [`lost`](Held::lost) tells of its loss, and whose token rises with each new leader.
-#[derive(Debug)]
 #[must_use = "the leader resigns as soon as this is dropped"]
-pub struct Leadership(Guard);
+pub struct Leadership<Lint = LockLint>(Guard<Lint>);
 
 /// Who led an election when the store was asked. Two terms of one candidate are not equal.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -194,6 +194,12 @@ impl Deref for Leadership {
 
     fn deref(&self) -> &Held {
         &self.0
+    }
+}
+
+impl fmt::Debug for Leadership {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Leadership").field(&self.0).finish()
     }
 }
 

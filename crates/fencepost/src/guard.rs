@@ -1,6 +1,7 @@
 //! Proof that a lock is held.
 
 use std::fmt;
+use std::marker::PhantomData;
 use std::ops::Deref;
 use std::pin::pin;
 use std::sync::Arc;
@@ -22,12 +23,19 @@ use crate::token::Token;
 ///
 /// **Commit your transaction before you release.** Otherwise the next holder reads the old rows.
 /// [`Acquire::run`](crate::Acquire::run) gets this order right by itself.
+///
+/// The type parameter is never written. It makes Clippy reject `let _ = mutex.lock().await?`,
+/// which would release the lock at once.
 #[must_use = "the lock is released as soon as its guard is dropped"]
-pub struct Guard {
+pub struct Guard<Lint = LockLint> {
     held: Held,
     share: Share,
     seat: Option<Arc<Seat>>,
+    lint: PhantomData<fn() -> Lint>,
 }
+
+/// Clippy rejects `let _ =` of any type that mentions this one, so every guard's type does.
+pub(crate) type LockLint = parking_lot::MutexGuard<'static, ()>;
 
 /// A view of a [`Guard`] that can be cloned and sent anywhere, but cannot release the lock.
 ///
@@ -42,7 +50,12 @@ pub struct Held {
 impl Guard {
     pub(crate) fn new(share: Share, token: Token, seat: Option<Arc<Seat>>) -> Self {
         let exclusive = share.kind().is_some_and(Kind::is_exclusive);
-        Self { held: Held { slot: share.slot().clone(), token, exclusive }, share, seat }
+        Self {
+            held: Held { slot: share.slot().clone(), token, exclusive },
+            share,
+            seat,
+            lint: PhantomData,
+        }
     }
 
     /// A view of this guard to hand to other tasks.

@@ -1,6 +1,7 @@
 //! Several mutexes at once.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
 use std::ops::Deref;
 use std::pin::Pin;
 use std::sync::Arc;
@@ -14,7 +15,7 @@ use futures_util::stream::FuturesUnordered;
 use crate::acquire::option_setters;
 use crate::client::Client;
 use crate::error::{Error, Result};
-use crate::guard::{Guard, Held, on_a_thread, until_lost, warn_unless_released};
+use crate::guard::{Guard, Held, LockLint, on_a_thread, until_lost, warn_unless_released};
 use crate::lazy::Lazy;
 use crate::name::Name;
 use crate::owner::Owner;
@@ -43,11 +44,10 @@ struct Settings {
 /// Several locks that are held until this is released or dropped, each as by a [`Guard`].
 ///
 /// It dereferences to [`MultiHeld`], which has the tokens and the checks.
-#[derive(Debug)]
 #[must_use = "the locks are released as soon as their guard is dropped"]
-pub struct MultiGuard {
+pub struct MultiGuard<Lint = LockLint> {
     held: MultiHeld,
-    guards: Vec<Guard>,
+    guards: Vec<Guard<Lint>>,
 }
 
 /// A view of a [`MultiGuard`] that can be cloned and sent anywhere, but cannot release the locks.
@@ -211,6 +211,12 @@ impl Deref for MultiGuard {
 
     fn deref(&self) -> &MultiHeld {
         &self.held
+    }
+}
+
+impl fmt::Debug for MultiGuard {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("MultiGuard").field(&self.held).finish()
     }
 }
 

@@ -1,27 +1,26 @@
 //! Guards whose release blocks.
 
+use std::fmt;
 use std::ops::Deref;
 
 use crate::driver::Runtime;
 use crate::error::{Error, Result};
-use crate::guard::{Held, warn_unless_released};
+use crate::guard::{Held, LockLint, warn_unless_released};
 use crate::lock_all::MultiHeld;
 
 /// A blocking [`Guard`](crate::Guard). It dereferences to [`Held`].
 ///
 /// Dropping it does not block: the client's thread sends the release.
-#[derive(Debug)]
 #[must_use = "the lock is released as soon as its guard is dropped"]
-pub struct Guard {
-    pub(super) inner: crate::Guard,
+pub struct Guard<Lint = LockLint> {
+    pub(super) inner: crate::Guard<Lint>,
     pub(super) runtime: Runtime,
 }
 
 /// A blocking [`MultiGuard`](crate::MultiGuard). It dereferences to [`MultiHeld`].
-#[derive(Debug)]
 #[must_use = "the locks are released as soon as their guard is dropped"]
-pub struct MultiGuard {
-    pub(super) inner: crate::MultiGuard,
+pub struct MultiGuard<Lint = LockLint> {
+    pub(super) inner: crate::MultiGuard<Lint>,
     pub(super) runtime: Runtime,
 }
 
@@ -93,5 +92,17 @@ impl Deref for MultiGuard {
 
     fn deref(&self) -> &MultiHeld {
         &self.inner
+    }
+}
+
+impl fmt::Debug for Guard {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.inner.fmt(f)
+    }
+}
+
+impl fmt::Debug for MultiGuard {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.inner.fmt(f)
     }
 }

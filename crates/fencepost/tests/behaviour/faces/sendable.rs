@@ -25,20 +25,44 @@ const _: () = {
     each!(shareable: f::Token, f::Status, f::Participant, f::Mode, f::MemoryStore, f::Diagnosis);
     each!(shareable: f::Finding, f::Severity, f::Election, f::Leadership, f::Leader);
     each!(shareable: f::Outcome<u8>, once::Once, once::Attempt, once::Begun<u8>, once::Claim<u8>);
-    each!(shareable: once::Record, once::State, once::IfInterrupted);
+    each!(shareable: once::Record, once::State, once::IfInterrupted, once::Interrupted);
     each!(shareable: blocking::Client, blocking::ClientBuilder, blocking::Mutex, blocking::RwLock);
     each!(shareable: blocking::Semaphore, blocking::Guard, blocking::MultiGuard, blocking::Once);
-    each!(spawnable: f::Acquire, f::TryAcquire, f::LockAll, f::Campaign);
+    each!(spawnable: f::Acquire, f::TryAcquire, f::LockAll, f::Campaign, f::Break<()>);
 
     const fn movable<T: Send + 'static>() {}
     each!(movable: blocking::Acquire, blocking::TryAcquire, blocking::LockAll);
 };
+
+/// Each statement lets its lock go at once. Linting fails unless each is warned of.
+#[expect(dead_code, reason = "it is only linted")]
+async fn discarded_guards(client: &Client, blocking: &blocking::Client) -> fencepost::Result<()> {
+    #[expect(unused_must_use)]
+    client.mutex(NAME).lock().await?;
+    #[expect(clippy::let_underscore_lock)]
+    let _ = client.mutex(NAME).lock().await?;
+    #[expect(clippy::let_underscore_lock)]
+    let _ = client.mutex(NAME).try_lock().await?;
+    #[expect(clippy::let_underscore_lock)]
+    let _ = client.lock_all([NAME]).await?;
+    #[expect(clippy::let_underscore_lock)]
+    let _ = client.election(NAME).campaign("a").await?;
+    #[expect(clippy::let_underscore_lock)]
+    let _ = blocking.mutex(NAME).lock().wait()?;
+    #[expect(clippy::let_underscore_lock)]
+    let _ = blocking.lock_all([NAME]).wait()?;
+    Ok(())
+}
 
 /// Uses borrowed arguments and async closures, where "not general enough" errors would come from.
 async fn locks(client: &Client, name: &str) -> fencepost::Result<()> {
     let mutex = client.mutex(name);
     mutex.lock().run(async |held| client.status(name).await.and(held.check())).await?;
     mutex.try_lock().run(async |held| held.check()).await?;
+    mutex.try_lock().run_blocking(|held| held.check()).await?.unwrap();
+    client.lock_all([name]).run_blocking(|all| all.check()).await?;
+    client.election(name).campaign(name).run_blocking(|held| held.check()).await?;
+    assert!(client.interrupted_runs().await?.is_empty());
     client.rwlock("config").write().await?.downgrade().await?.release().await?;
     client.semaphore("exports", 2).acquire().await?.release().await?;
 
