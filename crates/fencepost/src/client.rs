@@ -180,7 +180,7 @@ impl ClientBuilder {
         let address = url.to_string();
         let client = identity.client;
         let (events, event_inbox) = Events::channel();
-        let opening = open(url, Context { identity, lease: self.lease, events });
+        let opening = Box::pin(open(url, Context { identity, lease: self.lease, events }));
         let store = runtime
             .run(driver::within(PATIENCE, opening))
             .await

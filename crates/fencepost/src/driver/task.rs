@@ -13,7 +13,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::book::{Book, Call, NextCall};
 use super::{Ack, Command, PATIENCE, Shared, one_each, within};
-use crate::clock::Moment;
+use crate::clock::{Clock, Moment};
 use crate::error::Result;
 use crate::store::{Event, Renewal, Request, Standing};
 
@@ -76,7 +76,10 @@ pub(super) async fn run(
             calls.push(make(&shared, call));
         }
         // A timer that is set too early only costs a look, which is cheaper than moving it.
-        let wake_at = book.wake_at().min(now + LONGEST_SLEEP);
+        let wake_at = match clock {
+            Clock::System => book.wake_at().min(now + LONGEST_SLEEP),
+            Clock::Runtime { .. } => book.wake_at(),
+        };
         if !book.is_empty() && wake_at < timer_at {
             timer_at = wake_at;
             timer.as_mut().reset(Instant::now() + wake_at.since(now));

@@ -181,6 +181,36 @@ async fn close_reports_a_result_that_it_could_not_write() {
     assert!(closed.unwrap_err().to_string().contains("run-once record"));
 }
 
+#[tokio::test(start_paused = true)]
+async fn close_gives_up_on_work_that_goes_on_but_leaves_it_its_lock() {
+    let memory = MemoryStore::new();
+    let (client, rival) = (distant(&memory, ROUND_TRIP).await, distant(&memory, ROUND_TRIP).await);
+    let (guard, started) = (client.mutex("a").lock().await.unwrap(), Instant::now());
+    assert_eq!(client.close().await.unwrap_err().kind(), ErrorKind::Busy);
+    assert_eq!(started.elapsed(), WORK_PATIENCE);
+
+    sleep(10 * client.lease()).await;
+    assert!(guard.check().is_ok() && rival.mutex("a").try_lock().await.unwrap().is_none());
+    drop(guard);
+    client.close().await.unwrap();
+    assert!(rival.mutex("a").try_lock().await.unwrap().is_some());
+}
+
+#[tokio::test(start_paused = true)]
+async fn close_waits_for_the_result_of_work_that_has_lost_its_lock() {
+    let memory = MemoryStore::new();
+    let (client, other) = (distant(&memory, ROUND_TRIP).await, distant(&memory, ROUND_TRIP).await);
+    let Ok(Begun::Claimed(claim)) = client.once("job", "k").begin().await else { panic!() };
+    memory.revoke(claim.lock_name());
+    claim.lost().await;
+    let (closed, finished) = tokio::join!(client.close(), async {
+        sleep(WORK_PATIENCE / 2).await;
+        claim.finish(&1).await
+    });
+    closed.and(finished).unwrap();
+    assert!(matches!(other.once("job", "k").begin().await, Ok(Begun::Replayed(1))));
+}
+
 /// On another thread, the driver can hear of the loss between a guard's last check and its leave.
 #[tokio::test(start_paused = true)]
 async fn a_release_reports_a_loss_that_the_driver_has_already_tidied_up() {

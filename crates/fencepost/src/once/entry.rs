@@ -8,7 +8,7 @@ use serde_json::value::RawValue;
 
 use super::key::{Fingerprint, Key};
 use crate::error::{Error, ErrorKind, Result};
-use crate::store::MAX_RECORD_BYTES;
+use crate::store::{MAX_RECORD_BYTES, SMALL_RECORD_BYTES};
 use crate::token::Token;
 
 const FORMAT: u32 = 1;
@@ -54,9 +54,12 @@ struct Header {
 
 impl Entry {
     pub(super) fn started(key: &Key, fingerprint: Option<Fingerprint>, token: Token) -> Self {
-        let (scope, key) = (Some(key.scope.to_string()), Some(key.key.to_string()));
-        let state = Stage::Started { token: token.into(), scope, key };
-        Self { format: FORMAT, fingerprint, state }
+        let mark = |scope, key| {
+            let state = Stage::Started { token: token.into(), scope, key };
+            Self { format: FORMAT, fingerprint: fingerprint.clone(), state }
+        };
+        let named = mark(Some(key.scope.to_string()), Some(key.key.to_string()));
+        if named.encode().len() <= SMALL_RECORD_BYTES { named } else { mark(None, None) }
     }
 
     /// The entry for work that has succeeded. If its result cannot be kept, the error says so,
@@ -97,6 +100,9 @@ impl Entry {
     }
 
     pub(crate) fn decode(key: &Key, body: &[u8]) -> Result<Self> {
+        if body.is_empty() {
+            return Ok(Self::not_kept(key, None, "the store evicted it".to_owned()).0);
+        }
         let what = format_args!("the record of {key}");
         match serde_json::from_slice::<Self>(body) {
             Ok(entry) if entry.format <= FORMAT => Ok(entry),
@@ -175,6 +181,10 @@ fn incompatible(message: impl Display) -> Error {
 
 #[cfg(test)]
 mod tests {
+    use proptest::proptest;
+    use proptest::sample::Index;
+    use proptest::test_runner::{Config, RngSeed};
+
     use super::*;
 
     const FIXTURE: &str = include_str!("../../tests/fixtures/once-record-v1.jsonl");
@@ -229,8 +239,47 @@ mod tests {
 
     #[test]
     fn a_damaged_record_is_an_error() {
-        for body in [&b""[..], b"\xff", b"{}", br#"{"format":1,"state":"new"}"#] {
+        for body in [&b"\xff"[..], b"{}", br#"{"format":1,"state":"new"}"#] {
             assert_eq!(Entry::decode(&key(), body).unwrap_err().kind(), ErrorKind::Incompatible);
+        }
+    }
+
+    #[test]
+    fn a_body_that_the_store_evicted_still_marks_the_key_done() {
+        let replay = Entry::decode(&key(), b"").unwrap().replay::<()>(&key(), None);
+        assert_eq!(replay.unwrap_err().kind(), ErrorKind::ResultNotKept);
+    }
+
+    proptest! {
+        #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), ..Config::default() })]
+
+        #[test]
+        fn a_mark_is_small_and_reads_back(scope in "(?s).{1,200}", text in "(?s).{1,400}") {
+            let key = Key::new(&scope, &text).unwrap();
+            let body = Entry::started(&key, fingerprint(), Token::ZERO).encode();
+            let mark = Entry::decode(&key, &body).unwrap();
+            assert!(body.len() <= SMALL_RECORD_BYTES && mark.runner() == Some(0));
+            assert!(mark.key().is_none_or(|named| named.digest() == key.digest()));
+        }
+
+        #[test]
+        fn a_result_reads_back(result: (String, Vec<i64>, Option<bool>)) {
+            let body = Entry::finished(&key(), None, &result).0.encode();
+            let replay = Entry::decode(&key(), &body).unwrap().replay(&key(), None);
+            assert_eq!(replay.unwrap(), Some(result));
+        }
+
+        #[test]
+        fn a_body_that_is_cut_short_or_edited_is_read_or_refused(
+            line in 0..3_usize, at: Index, byte: u8, cut: bool,
+        ) {
+            let mut body = FIXTURE.lines().nth(line).unwrap().as_bytes().to_vec();
+            let at = at.index(body.len() - 1) + 1;
+            if cut { body.truncate(at) } else { body[at] = byte }
+            match Entry::decode(&key(), &body) {
+                Ok(entry) => assert!(!cut && entry.runner().is_some() == (line == 0)),
+                Err(error) => assert_eq!(error.kind(), ErrorKind::Incompatible),
+            }
         }
     }
 

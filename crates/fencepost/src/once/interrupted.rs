@@ -63,12 +63,13 @@ impl Interrupted {
         Ok(Some(Self { lock_name: admission.ledger.lock_name(), admission, is_named, mark }))
     }
 
-    /// The scope, unless the runner did not record it.
+    /// The scope. A mark has no room for a scope and key of over about 850 bytes together, and
+    /// then only the [`lock_name`](Self::lock_name) tells whose it is.
     pub fn scope(&self) -> Option<&str> {
         self.is_named.then_some(&self.admission.ledger.key.scope)
     }
 
-    /// The key, unless the runner did not record it. It may come from outside, so escape it
+    /// The key, if the [`scope`](Self::scope) is known. It may come from outside, so escape it
     /// before printing it.
     pub fn key(&self) -> Option<&str> {
         self.is_named.then_some(&self.admission.ledger.key.key)

@@ -44,7 +44,7 @@ pub use self::record::{Record, State};
 #[cfg(any(feature = "local", feature = "postgres", feature = "mysql"))]
 pub(crate) use self::{
     entry::Entry,
-    key::{DEFAULT_KEEP, Fingerprint, Key, check_keep},
+    key::{Fingerprint, Key, check_keep},
 };
 
 /// What became of a run-once call.

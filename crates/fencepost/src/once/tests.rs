@@ -13,6 +13,7 @@ use crate::store::{Identity, RecordOp, RecordReply, RecordRequest};
 use crate::{Client, Error, ErrorKind, Finding, MemoryStore, Result, name::Name};
 
 const SECOND: Duration = Duration::from_secs(1);
+const DAY: Duration = Duration::from_secs(24 * 3600);
 
 enum Fault {
     None,
@@ -21,6 +22,8 @@ enum Fault {
     /// The request takes effect, and its reply is lost.
     Unanswered,
     Fail(Error),
+    /// The request fails, and takes effect this much later all the same.
+    Delayed(Duration),
     Stale(RecordReply),
 }
 
@@ -34,6 +37,14 @@ impl Store for Faulty {
         let fault = self.1.lock().unwrap()(&batch[0].op);
         let replies = match &fault {
             Fault::Fail(error) => return Err(error.clone()),
+            Fault::Delayed(delay) => {
+                let (store, batch, delay) = (self.0.clone(), batch.to_vec(), *delay);
+                tokio::spawn(async move {
+                    sleep(delay).await;
+                    store.records(&batch).await
+                });
+                return Err(Error::unreachable("timed out"));
+            }
             Fault::Stale(reply) => return Ok(vec![Ok(reply.clone())]),
             _ => self.0.records(batch).await,
         };
@@ -94,8 +105,7 @@ async fn rig(script: impl FnMut(&RecordOp) -> Fault + Send + 'static) -> (Once, 
         open,
     );
     let clients = [faulty.await, Client::connect(memory.url()).await];
-    let [faulty, sound] =
-        clients.map(|it| it.unwrap().once("job", "k").if_interrupted(IfInterrupted::Refuse));
+    let [faulty, sound] = clients.map(|it| it.unwrap().once("job", "k"));
     (faulty, sound, memory)
 }
 
@@ -260,18 +270,73 @@ async fn work_that_ends_in_an_outage_is_returned_and_recorded_afterwards() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn work_that_outlasts_its_mark_still_excludes_and_is_recorded() {
-    let memory = MemoryStore::new();
-    let day = 24 * 3600 * SECOND;
-    let once = Client::builder(memory.url()).lease(day).connect().await.unwrap().once("job", "k");
-    let running = claim(once.clone()).await;
-    sleep(day - SECOND).await;
-    assert_eq!(once.record().await.unwrap().unwrap().state(), State::Running);
+async fn a_mark_that_arrives_after_it_was_withdrawn_counts_for_nothing() {
+    // The mark's first copy is late. Either the others are too, or one gets through and work fails.
+    for late_copies in [3, 1] {
+        let mut marks = 0..;
+        let (once, sound, memory) = rig(move |op| {
+            match written(op) > 20 && marks.next().is_some_and(|mark| mark < late_copies) {
+                true => Fault::Delayed(60 * SECOND),
+                false => Fault::None,
+            }
+        })
+        .await;
+        let failing = once.fingerprint(&1).run(async |_| Err::<(), _>(Error::invalid("declined")));
+        failing.await.unwrap_err();
+        sleep(DAY).await;
+        assert!(sound.record().await.unwrap().is_none());
+        let operator = Client::connect(memory.url()).await.unwrap();
+        assert!(operator.interrupted_runs().await.unwrap().is_empty());
+        let sound = if late_copies == 1 { sound.fingerprint(&2) } else { sound };
+        assert!(!claim(sound).await.after_interruption());
+    }
+}
+
+async fn patient() -> Once {
+    Client::builder("memory:").lease(DAY).connect().await.unwrap().once("job", "k")
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_result_is_kept_for_a_week() {
+    let once = patient().await;
+    offer(&once, "a").await.unwrap();
+    sleep(7 * DAY - SECOND).await;
+    assert!(offer(&once, "b").await.unwrap().is_replayed());
     sleep(2 * SECOND).await;
-    assert_eq!(
-        offer(&once.clone().timeout(SECOND), "b").await.unwrap_err().kind(),
-        ErrorKind::Busy
-    );
+    assert!(!offer(&once, "c").await.unwrap().is_replayed());
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_interruption_of_a_run_of_any_length_is_remembered_for_a_week() {
+    let once = patient().await.keep(SECOND);
+    let running = claim(once.clone()).await;
+    sleep(30 * DAY + 1800 * SECOND).await;
+    assert_eq!(once.record().await.unwrap().unwrap().state(), State::Running);
+    drop(running);
+    sleep(7 * DAY).await;
+    assert_eq!(offer(&once, "b").await.unwrap_err().kind(), ErrorKind::OutcomeUnknown);
+    sleep(DAY).await;
+    assert!(once.record().await.unwrap().is_none());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_result_is_recorded_though_the_store_has_lost_its_mark() {
+    let once = patient().await;
+    let running = claim(once.clone()).await;
+    let ledger = &once.admission().unwrap().ledger;
+    ledger.swap(ledger.read().await.unwrap().map(|mark| mark.version), None).await.unwrap();
     running.finish(&"a".to_owned()).await.unwrap();
+    assert_eq!(offer(&once, "b").await.unwrap(), Outcome::Replayed("a".to_owned()));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_mark_that_does_not_name_its_key_is_listed_and_settled() {
+    let once = patient().await;
+    let ledger = &once.admission().unwrap().ledger;
+    let body = br#"{"format":1,"state":{"started":{"token":1}}}"#.as_slice().into();
+    ledger.swap(None, Some((store::Record { version: 1, body }, DAY))).await.unwrap();
+    let [run] = &ledger.client.interrupted_runs().await.unwrap()[..] else { panic!("not one") };
+    assert_eq!((run.scope(), run.key(), run.lock_name()), (None, None, &*ledger.lock_name()));
+    assert!(run.finish("a").await.unwrap());
     assert_eq!(offer(&once, "b").await.unwrap(), Outcome::Replayed("a".to_owned()));
 }

@@ -82,6 +82,7 @@ pub(crate) trait Store: Send + Sync + 'static {
     }
 
     /// Reads and swaps run-once records, and removes a bounded number of expired ones on the way.
+    /// It sends nothing again whose outcome is unknown: the caller must hear of each such attempt.
     async fn records(&self, batch: &[RecordRequest]) -> Result<Vec<Result<RecordReply>>>;
 
     /// The live tickets of one name, foreign ones included.
@@ -228,6 +229,8 @@ pub(crate) struct Queue {
 /// The most that a record's body may hold. ZooKeeper's packets end at 1 MiB.
 pub(crate) const MAX_RECORD_BYTES: usize = 1_000_000;
 
+/// A store that evicts may give back a larger body as an empty one, but no smaller body.
+pub(crate) const SMALL_RECORD_BYTES: usize = 1024;
 /// How much of a body [`Store::find_records`] searches.
 pub(crate) const RECORD_HEAD_BYTES: usize = 128;
 

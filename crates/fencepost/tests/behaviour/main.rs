@@ -5,6 +5,7 @@
 //! `FENCEPOST_LOG=debug` shows the library's log.
 
 mod cancellation;
+mod closing;
 mod exclusion;
 mod faces;
 mod harness;
@@ -19,6 +20,7 @@ mod options;
 mod outages;
 mod processes;
 mod sharing;
+mod threads;
 
 use std::process::ExitCode;
 
@@ -31,6 +33,7 @@ fn main() -> ExitCode {
         leases::cases(),
         links::cases(),
         once::cases(),
+        threads::cases(),
         faces::cases(),
         processes::cases(),
         model::cases(),
@@ -38,6 +41,7 @@ fn main() -> ExitCode {
         exclusion::cases(),
         sharing::cases(),
         options::cases(),
+        closing::cases(),
         operating::cases(),
         names::cases(),
         input::cases(),

@@ -11,6 +11,9 @@ pub(crate) fn cases() -> Vec<Case> {
         case!(a_prefix_is_not_a_pattern),
         case!(breaking_now_grants_the_next_and_tells_the_holder).on_each_primitive(),
         case!(a_release_reports_a_break_it_had_not_heard_of).on_each_primitive(),
+        case!(a_broken_holder_keeps_its_place_until_it_has_stopped).on_each_primitive(),
+        case!(a_broken_holder_that_had_not_heard_frees_its_place_by_releasing),
+        case!(a_broken_holder_that_never_stops_keeps_its_place_for_a_lease),
         case!(a_stale_token_breaks_nothing),
         case!(force_removes_every_holder_and_no_waiter),
         case!(diagnose_passes_a_working_store),
@@ -110,6 +113,51 @@ async fn a_release_reports_a_break_it_had_not_heard_of(env: Env) {
     assert_eq!(kind_of(guard.release().await), ErrorKind::Lost);
     assert!(env.is_taken().await);
     successor.release().await.unwrap();
+}
+
+async fn a_broken_holder_keeps_its_place_until_it_has_stopped(env: Env) {
+    // It hears within a third of this, which leaves the rest for it to stop in.
+    let (a, b) = (env.client_with(secs(12)).await, env.client().await);
+    let guard = env.lock(&a).label("stuck").await.unwrap();
+    let (token, next) = (guard.token(), env.enqueue(env.rival(&b)).await);
+    for _ in 0..2 {
+        let broken = b.break_lock(NAME, token).await.unwrap().expect("it is the holder");
+        assert_eq!(broken.label.as_deref(), Some("stuck"));
+    }
+    promptly("it is told", guard.lost()).await;
+
+    let status = env.status().await;
+    let holders: Vec<_> = status.holders.iter().map(|it| (it.token, it.broken)).collect();
+    assert_eq!(holders, [(Some(token), true)]);
+    assert!(next.is_waiting());
+    drop(guard);
+    let _next = next.granted().await;
+}
+
+async fn a_broken_holder_that_had_not_heard_frees_its_place_by_releasing(env: Env) {
+    let (a, b) = (env.client().await, env.client().await);
+    let guard = env.lock(&a).await.unwrap();
+    let (token, next) = (guard.token(), env.enqueue(env.lock(&b)).await);
+    assert_eq!(b.force_break(NAME).await.unwrap().len(), 1);
+    assert!(env.is_taken().await && next.is_waiting());
+    assert_eq!(kind_of(guard.release().await), ErrorKind::Lost);
+
+    // An operator who will not wait can still remove a place that is being kept.
+    let next = next.granted().await;
+    assert!(next.token() > token);
+    b.force_break(NAME).await.unwrap();
+    assert!(b.force_break(NAME).now().await.unwrap()[0].broken);
+    assert!(!env.is_taken().await);
+}
+
+async fn a_broken_holder_that_never_stops_keeps_its_place_for_a_lease(env: Env) {
+    let (a, b) = (env.host(SHORT).await, env.client().await);
+    let guard = env.lock(&a.client).await.unwrap();
+    let next = env.enqueue(env.lock(&b)).await;
+    a.freeze();
+    b.force_break(NAME).await.unwrap();
+    let _next = next.granted().await;
+    assert_eq!(kind_of(guard.check()), ErrorKind::Lost);
 }
 
 async fn a_stale_token_breaks_nothing(env: Env) {

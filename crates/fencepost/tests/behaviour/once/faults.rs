@@ -11,6 +11,7 @@ use crate::harness::prelude::*;
 pub(super) fn cases() -> Vec<Case> {
     vec![
         case!(after_a_crash_the_caller_chooses_between_retry_and_refusal),
+        case!(interrupted_runs_are_listed_and_settled),
         case!(a_paused_runner_cannot_touch_its_successors_record),
         case!(a_paused_runner_without_a_successor_is_still_recorded),
         case!(work_is_stopped_when_its_lock_is_broken),
@@ -44,6 +45,39 @@ async fn after_a_crash_the_caller_chooses_between_retry_and_refusal(env: Env) {
 
     claim(at_least_once(recharge(&b))).await.finish(&3).await.unwrap();
     assert_eq!(offer(recharge(&b), 4).await.unwrap(), Outcome::Replayed(3));
+}
+
+async fn interrupted_runs_are_listed_and_settled(env: Env) {
+    let (a, b) = (env.client().await, env.client().await);
+    let job = |key: &str| a.once("job", key);
+    let keys = ["applied \"\n😀", "not applied", "retried", &"k".repeat(4096)];
+    let elsewhere = env.builder().namespace(format!("{}-b", env.namespace()));
+    drop(claim(elsewhere.connect().await.unwrap().once("job", "elsewhere")).await);
+    for key in keys {
+        drop(claim(job(key).fingerprint(&1)).await);
+        assert_eq!(kind_of(offer(job(key), 1).await), ErrorKind::OutcomeUnknown);
+    }
+    offer(job("finished"), 1).await.unwrap();
+    let _running = claim(job("running")).await;
+
+    let runs = b.interrupted_runs().await.unwrap();
+    let listed: Vec<_> = runs.iter().map(|run| run.scope().zip(run.key())).collect();
+    let named = |index: usize| Some(("job", keys[index]));
+    assert_eq!(listed, [None, named(0), named(1), named(2)]);
+    let [too_long, applied, not_applied, retried] = &runs[..] else { unreachable!() };
+    assert_eq!(too_long.lock_name(), job(keys[3]).lock_name().unwrap());
+
+    assert!(applied.finish(&7).await.unwrap() && not_applied.forget().await.unwrap());
+    assert_eq!(offer(job(keys[0]), 2).await.unwrap(), Outcome::Replayed(7));
+    let other_request = job(keys[0]).fingerprint(&2);
+    assert_eq!(kind_of(offer(other_request, 2).await), ErrorKind::FingerprintMismatch);
+    assert_eq!(offer(job("not applied"), 2).await.unwrap(), Outcome::Ran(2));
+
+    // A listing that is out of date cannot undo a later success.
+    offer(at_least_once(job("retried")), 3).await.unwrap();
+    assert!(!retried.forget().await.unwrap() && !retried.finish(&4).await.unwrap());
+    assert_eq!(offer(job("retried"), 5).await.unwrap(), Outcome::Replayed(3));
+    assert_eq!(b.interrupted_runs().await.unwrap().len(), 1);
 }
 
 async fn a_paused_runner_cannot_touch_its_successors_record(env: Env) {
