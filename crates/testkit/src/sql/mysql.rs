@@ -47,6 +47,10 @@ impl MySql {
             process::unprivileged(&mut install, &[directory.path()]);
             process::run(&mut install);
         });
+        if is_oracle {
+            // It has the server's id, and servers with the same one cannot replicate.
+            fs::remove_file(path("data/auto.cnf")).unwrap();
+        }
         let accounts = format!(
             "CREATE DATABASE IF NOT EXISTS fencepost;\n\
              CREATE USER IF NOT EXISTS {USER} IDENTIFIED BY '{PASSWORD}';\n\

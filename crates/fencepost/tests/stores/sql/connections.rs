@@ -1,5 +1,6 @@
 //! How many connections a client needs, and what it leaves locked on them.
 
+use fencepost::once::IfInterrupted;
 use futures_util::future::join_all;
 use testkit::proxy::Direction;
 
@@ -82,6 +83,9 @@ async fn a_client_that_freezes_between_any_two_messages_blocks_nobody(place: Pla
     let names = (0..200).map(|number| format!("stock/{number}"));
     let acquires = try_join_all(names.map(|name| rival.mutex(name).lock()));
     wait::within("the rival gets every lock", acquires).await.unwrap();
-    let keys = (0..frozen.len()).map(async |number| run_once(&rival, &format!("{number}/0")).await);
-    wait::within("the rival gets every key", join_all(keys)).await;
+    let keys = (0..frozen.len()).map(|number| {
+        let once = rival.once("recharge", format!("{number}/0"));
+        once.if_interrupted(IfInterrupted::Retry).run(async |_| Ok::<_, Error>(String::new()))
+    });
+    wait::within("the rival gets every key", try_join_all(keys)).await.unwrap();
 }

@@ -6,7 +6,7 @@ use super::support::*;
 
 on_each_server!(
     a_lock_a_release_and_a_replay_take_a_round_trip_each,
-    operations_at_once_share_one_commit,
+    operations_that_arrive_during_a_round_trip_share_one_commit,
     a_release_reads_no_more_for_a_longer_queue,
 );
 
@@ -29,18 +29,20 @@ async fn a_lock_a_release_and_a_replay_take_a_round_trip_each(place: Place) {
     assert_eq!([locking, releasing, replaying], [1, 1, 1]);
 }
 
-async fn operations_at_once_share_one_commit(place: Place) {
+async fn operations_that_arrive_during_a_round_trip_share_one_commit(place: Place) {
     let (client, proxy) = place.proxied(LONG).await;
+    // The first leave at once, and the rest must be there before their reply is.
+    proxy.delay(Duration::from_millis(200));
     let acquires = (0..64).map(|number| client.mutex(format!("job/{number}")).lock());
     let (guards, locking) = counted(&proxy, try_join_all(acquires)).await;
     if place.kind == Kind::Postgres {
         let commits = "SELECT count(DISTINCT xmin::text) FROM fencepost_tickets";
-        assert_eq!(place.database().number(commits).await, 1);
+        assert_eq!(place.database().number(commits).await, locking.cast_signed());
     }
     let releases = try_join_all(guards.unwrap().into_iter().map(Guard::release));
     let (released, releasing) = counted(&proxy, releases).await;
     released.unwrap();
-    assert_eq!([locking, releasing], [1, 1]);
+    assert!(locking <= 2 && releasing <= 2, "{locking} and {releasing} round trips");
 }
 
 async fn a_release_reads_no_more_for_a_longer_queue(place: Place) {

@@ -9,6 +9,7 @@ on_each_server!(and_local:
     a_dropped_table_is_made_again_and_tokens_still_rise,
     format_1_still_opens,
     a_newer_format_is_refused,
+    a_broken_ticket_keeps_its_place_until_it_expires,
     a_hundred_thousand_locks_are_listed,
     expired_tickets_of_an_unused_name_are_removed,
     interrupted_runs_are_found_on_every_page_of_records,
@@ -69,7 +70,7 @@ async fn format_1_still_opens(place: Place) {
     assert_eq!(holder.label.as_deref(), Some("checkout"));
     assert!(client.rwlock("stock").try_read().await.unwrap().is_none());
 
-    client.break_lock("stock", holder.token.unwrap()).await.unwrap().unwrap();
+    client.break_lock("stock", holder.token.unwrap()).now().await.unwrap().unwrap();
     let reader = client.rwlock("stock").try_read().await.unwrap().unwrap();
     assert!(u64::from(reader.token()) > 9_000_000_000_000_000_002);
 
@@ -77,6 +78,26 @@ async fn format_1_still_opens(place: Place) {
     let _second = exports.try_acquire().await.unwrap().unwrap();
     assert!(exports.try_acquire().await.unwrap().is_none());
     assert_eq!(run_once(&client, "payment-1").await, Outcome::Replayed("credited".into()));
+}
+
+/// Its holder is a bare row, and so knows no more of breaking than a client of any version.
+async fn a_broken_ticket_keeps_its_place_until_it_expires(place: Place) {
+    let client = place.client().await;
+    place.crowd(1, "concat('job/', n)").await;
+    // The least serial of all once it is broken, and an ordinary one.
+    for name in ["job/0", "job/7"] {
+        let token = client.status(name).await.unwrap().holders[0].token.unwrap();
+        for _ in 0..2 {
+            client.break_lock(name, token).await.unwrap().unwrap();
+        }
+        let holders = client.status(name).await.unwrap().holders;
+        assert!(matches!(&holders[..], [it] if it.broken && it.token == Some(token)));
+        assert!(client.mutex(name).try_lock().await.unwrap().is_none());
+
+        place.execute("UPDATE fencepost_tickets SET expires = 0 WHERE serial < 0").await;
+        client.mutex(name).try_lock().await.unwrap().unwrap().release().await.unwrap();
+    }
+    assert_eq!(client.list("").await.unwrap().len(), 8);
 }
 
 async fn a_newer_format_is_refused(place: Place) {
