@@ -60,7 +60,10 @@ impl Server {
     /// Every store but Redis syncs each write to disk, as each does by default.
     pub(crate) async fn start(kind: StoreKind, report: &mut Report) -> Result<Self> {
         let running = match kind {
-            StoreKind::Redis => Running::Redis(redis::Server::launch(redis::Options::new()).await),
+            StoreKind::Redis => {
+                let stock = redis::Options::new().volatile();
+                Running::Redis(redis::Server::launch(stock).await)
+            }
             StoreKind::ZooKeeper => Running::ZooKeeper(
                 zookeeper::Server::launch(zookeeper::Options::new().production()).await,
             ),

@@ -7,10 +7,11 @@
 //! # async fn main() -> fencepost::Result<()> {
 //! let client = fencepost::Client::connect("memory:").await?;
 //!
-//! // One at a time, in the order of arrival.
-//! let guard = client.mutex("stock/42").lock().timeout(Duration::from_secs(2)).await?;
-//! println!("selling under token {}", guard.token());
-//! guard.release().await?;
+//! // One at a time, in the order of arrival. The lock is held while the closure runs.
+//! client.mutex("stock/42").lock().timeout(Duration::from_secs(2)).run(async |held| {
+//!     println!("selling under token {}", held.token());
+//!     Ok::<_, fencepost::Error>(())
+//! }).await?;
 //!
 //! // Once for each key, however often the callback arrives.
 //! for callback in 0..3 {
@@ -34,12 +35,13 @@
 //! | choose a leader | [`Client::election`] |
 //! | do work once for each key | [`Client::once`] |
 //! | lock, fence or run once in your own sqlx transaction | the `transaction` module |
+//! | block or compute under a lock, in an async program | [`Acquire::run_blocking`] |
 //! | do without a runtime | [`blocking::Client`] |
 //! | see who holds a lock, or break it | [`Client::status`], [`Client::break_lock`] |
 //! | make your own tests lose a lock | [`MemoryStore`] |
 //!
 //! Each name has one first-come queue, and its locks are renewed in the background. Any future or
-//! guard can be dropped at any point: the client's own task cleans up.
+//! guard can be dropped at any point: the client's own thread cleans up.
 //!
 //! # Two mistakes that a lock does not prevent
 //!

@@ -16,13 +16,12 @@ use crate::ticket::Kind;
 /// # async fn main() -> fencepost::Result<()> {
 /// let client = fencepost::Client::connect("memory:").await?;
 /// let stock = client.mutex("stock/42");
-/// let guard = stock.lock().label("checkout").await?;
-///
-/// let busy = stock.lock().timeout(Duration::from_secs(2)).await.unwrap_err();
-/// assert_eq!(busy.holders()[0].label.as_deref(), Some("checkout"));
-///
-/// guard.release().await?;
-/// # Ok(()) }
+/// stock.lock().label("checkout").run(async |held| {
+///     let busy = stock.lock().timeout(Duration::from_secs(2)).await.unwrap_err();
+///     assert_eq!(busy.holders()[0].label.as_deref(), Some("checkout"));
+///     held.check()
+/// }).await
+/// # }
 /// ```
 #[derive(Clone, Debug)]
 pub struct Mutex(Target);

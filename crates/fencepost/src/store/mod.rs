@@ -93,18 +93,14 @@ pub(crate) trait Store: Send + Sync + 'static {
 
     /// The live records whose names start with `prefix` and whose bodies have `marker` within their
     /// first [`RECORD_HEAD_BYTES`], in any order. It writes nothing, and may give others too.
-    async fn find_records(&self, _prefix: &str, _marker: &str) -> Result<Vec<(Name, Record)>> {
-        Err(crate::Error::invalid("this store cannot list records"))
-    }
+    async fn find_records(&self, prefix: &str, marker: &str) -> Result<Vec<(Name, Record)>>;
 
     /// Ends the rights of the holder that `inspect` gave this `handle`, but admits nobody yet.
     ///
     /// In one durable step the ticket moves to [`TicketId::revoked`], with its place, token and
     /// expiry. So its next renewal fails, whatever its client's version, and the queue moves on
     /// when the lease ends or the new id leaves. Answers whether it was there, under either id.
-    async fn revoke(&self, _name: &Name, _handle: &[u8]) -> Result<bool> {
-        Err(crate::Error::invalid("this store cannot revoke"))
-    }
+    async fn revoke(&self, name: &Name, handle: &[u8]) -> Result<bool>;
 
     /// Removes the holder that `inspect` gave this `handle`, and lets the queue move on.
     /// Answers whether it was still there.
