@@ -86,6 +86,8 @@ impl Server {
             Running::Local(directory) => format!("local:{}/store", directory.path().display()),
         };
         let client = Client::connect(&url).await?;
+        // A Redis that has just started grants nothing for a lease.
+        client.mutex("ready").lock().await?.release().await?;
         // Without the directory of `local:`.
         let server = client.diagnose().await?.server;
         report.setting.extend(server.split(" in ").next().map(str::to_owned));
