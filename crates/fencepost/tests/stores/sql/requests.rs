@@ -77,8 +77,8 @@ async fn mysql_waiters_of_many_names_poll_together() {
         (proxy.bytes(Direction::Requests) - bytes) / (proxy.round_trips() - trips)
     };
     // A name adds about 200 bytes to a query. The polls of a young wait are quicker, and alone.
-    wait::until("a query covers most names", || async { asked_per_query(10).await > 12 * 200 })
-        .await;
+    // Later they fall into at most six groups, which merge only by chance.
+    wait::until("a query covers several", || async { asked_per_query(10).await > 500 }).await;
     for (guard, waiter) in queues {
         drop(guard);
         drop(waiter.granted().await);
