@@ -90,7 +90,8 @@ async fn records_outlive_their_eviction(url: &str, servers: &[Server]) {
     for key in 0..12 {
         assert_eq!(run_once(&client, &key.to_string(), 2).await.unwrap(), Outcome::Replayed(1));
     }
-    assert!(long(0).await.is_err(), "only the fact of a long result is copied");
+    let error = long(0).await.unwrap_err().downcast::<fencepost::Error>().unwrap();
+    assert_error(&error, ErrorKind::ResultNotKept, "evicted");
 
     assert!(client.once("long", "0").forget().await.unwrap());
     assert!(!long(0).await.unwrap().is_replayed());

@@ -7,6 +7,7 @@ local call = redis.call
 local hash, expiries = KEYS[2], KEYS[3]
 local copies = {}
 
+-- The first is the store's SMALL_RECORD_BYTES, which no runner's mark exceeds.
 local LONGEST_COPY, SWEPT = 1024, '8'
 
 local time = call('TIME')
