@@ -1,4 +1,8 @@
 //! Opening sessions with the transport.
+//!
+//! The transport sends a login right behind its request for a session. A server on Netty, as each
+//! with TLS is, may answer the login first, and the transport then hangs up. It tries again by
+//! itself when it reconnects, but not when it first connects.
 
 use std::time::Duration;
 
@@ -10,6 +14,9 @@ use super::probe;
 use super::settings::Settings;
 use crate::error::{Error, Result};
 use crate::store::url::Host;
+
+/// How often a login is sent with the request, to a server that takes it in no other way.
+const LOGIN_ATTEMPTS: usize = 8;
 
 /// A session that is closed when its last handle is dropped.
 pub(super) async fn session(settings: &Settings, timeout: Duration) -> Result<zk::Client> {
@@ -27,7 +34,8 @@ pub(super) async fn timeout_at(
     server: &Host,
     timeout: Duration,
 ) -> Option<Duration> {
-    let zk = connector(settings, timeout).connect(&settings.endpoint(server)).await.ok()?;
+    let server = settings.endpoint(server);
+    let zk = connect_then_log_in(settings, connector(settings, timeout), &server).await.ok()?;
     Some(zk.session_timeout())
 }
 
@@ -40,7 +48,7 @@ pub(super) async fn check_one_server(settings: &Settings, timeout: Duration) -> 
     let trial = session(settings, timeout).await?;
     let resumed = join_all(settings.servers.iter().map(async |server| {
         let resuming = connector(settings, timeout).with_session(trial.session().clone());
-        resuming.with_detached().connect(&settings.endpoint(server)).await
+        with_login(settings, resuming).with_detached().connect(&settings.endpoint(server)).await
     }));
     if resumed.await.iter().any(|outcome| matches!(outcome, Err(zk::Error::SessionExpired))) {
         return Err(Error::invalid(
@@ -59,23 +67,50 @@ fn connector(settings: &Settings, timeout: Duration) -> zk::Connector {
         .with_session_timeout(timeout)
         .with_connection_timeout(silence)
         .with_fail_eagerly();
-    if let Some(digest) = &settings.digest {
-        connector = connector.with_auth("digest", digest.as_bytes());
-    }
     if let Some(tls) = &settings.tls {
         connector = connector.with_tls(tls.transport.clone());
     }
     connector
 }
 
+fn with_login(settings: &Settings, connector: zk::Connector) -> zk::Connector {
+    match &settings.digest {
+        Some(digest) => connector.with_auth("digest", digest.as_bytes()),
+        None => connector,
+    }
+}
+
 async fn connect(settings: &Settings, connector: zk::Connector) -> Result<zk::Client> {
     let servers = settings.connect_string();
-    let mut outcome = connector.clone().connect(&servers).await;
+    let mut outcome = with_login(settings, connector.clone()).connect(&servers).await;
     if let Err(zk::Error::NoHosts | zk::Error::Timeout) = outcome {
-        // A server that answers the probe was only slow.
+        // A server that answers the probe was only slow, or answered out of order.
         probe::any_serves(settings).await?;
-        outcome = connector.connect(&servers).await;
+        outcome = connect_then_log_in(settings, connector, &servers).await;
     }
     let zk = outcome.explain("open a session on", &servers)?;
     zk.chroot(&settings.chroot).map_err(|_| Error::invalid("the store URL's chroot is no path"))
+}
+
+/// It costs a round trip more, but leaves the server no two answers to swap.
+async fn connect_then_log_in(
+    settings: &Settings,
+    connector: zk::Connector,
+    servers: &str,
+) -> Result<zk::Client, zk::Error> {
+    let mut outcome = connector.clone().connect(servers).await;
+    let Some(digest) = &settings.digest else { return outcome };
+    // With `enforce.auth.enabled`, the server refuses the ping that ends the transport's handshake.
+    if let Err(zk::Error::AuthFailed) = outcome {
+        for _ in 0..LOGIN_ATTEMPTS {
+            outcome = with_login(settings, connector.clone()).connect(servers).await;
+            if !matches!(outcome, Err(zk::Error::NoHosts)) {
+                break;
+            }
+        }
+        return outcome;
+    }
+    let zk = outcome?;
+    zk.auth("digest", digest.as_bytes()).await?;
+    Ok(zk)
 }

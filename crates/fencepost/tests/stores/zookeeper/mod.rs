@@ -6,6 +6,7 @@ mod curator;
 mod ensemble;
 mod formats;
 mod kazoo;
+mod login;
 mod overflow;
 mod requests;
 mod scene;
