@@ -82,10 +82,14 @@ impl Store {
         }
         builder.connect().await.map_err(|error| {
             // Nobody has the file in mind when a call fails.
-            let is_from_file =
-                self.url.as_ref().is_some_and(|url| self.files.contains(&url.source));
-            if is_from_file || (error.kind() == ErrorKind::Invalid && !self.files.is_empty()) {
-                let files = self.files.join(" and ");
+            let mut sources = vec![Setting::source_of(&self.url)];
+            if error.kind() == ErrorKind::Invalid {
+                sources
+                    .extend([Setting::source_of(&self.namespace), Setting::source_of(&self.lease)]);
+            }
+            let used = self.files.iter().filter(|file| sources.contains(&Some(file)));
+            let files = used.cloned().collect::<Vec<_>>().join(" and ");
+            if !files.is_empty() {
                 return Failure::from(error).meaning(&format!("with the settings in {files}"));
             }
             error.into()
@@ -139,6 +143,10 @@ impl Store {
 impl<T> Setting<T> {
     fn of(value: Option<T>, source: &str) -> Option<Self> {
         value.map(|value| Self { value, source: source.to_owned() })
+    }
+
+    fn source_of(setting: &Option<Self>) -> Option<&String> {
+        setting.as_ref().map(|setting| &setting.source)
     }
 }
 

@@ -1,6 +1,6 @@
 //! `fencepost once`
 
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use clap::Args;
 use fencepost::once::{self, Begun, Claim, IfInterrupted};
@@ -18,13 +18,8 @@ use crate::{duration, name};
 /// Part of every record's name, so it never changes. The recorded result is JSON's `null`.
 pub(super) const SCOPE: &str = "fencepost once";
 
-/// A key with no date may be meant to come round again, as a weekday's name does.
-const KEEP: Duration = Duration::from_secs(24 * 60 * 60);
-/// A dated key never does, so its record can outlast the week or month that it may stand for.
-const KEEP_DATED: Duration = Duration::from_secs(35 * 24 * 60 * 60);
-
 pub(super) const HOW_TO_SETTLE: &str = "Once you know what the run did, `fencepost once KEY --forget` lets it run again, and \
-    `fencepost once KEY -- true` counts it as done";
+    `fencepost once KEY --keep DURATION -- true` counts it as done for that long";
 
 const USAGE: &str = "\
 fencepost once [OPTIONS] <KEY> -- <COMMAND>...
@@ -33,8 +28,8 @@ fencepost once [OPTIONS] <KEY> -- <COMMAND>...
 const EXAMPLES: &str = "\
 Examples:
   fencepost once migrate-v42 --keep 1year -- ./migrate.sh
-  fencepost once migrate-v42 --forget  # let it run again
-  fencepost once migrate-v42 -- true   # count it as done
+  fencepost once migrate-v42 --forget              # let it run again
+  fencepost once migrate-v42 --keep 1year -- true  # count it as done
 
   # The same crontab line on every host; cron needs the backslash.
   0 6 * * *  fencepost once report-$(date -u +\\%F) -- ./report.sh";
@@ -42,8 +37,8 @@ Examples:
 /// Run a command unless it has already succeeded under this key
 ///
 /// A command that exits 0 is recorded, and later callers exit 0 without running theirs. One that
-/// fails or is told to stop is not, so the next caller runs it. Callers that arrive meanwhile wait for the outcome.
-/// The command is supervised as by `fencepost run`.
+/// fails or is told to stop is not, so the next caller runs it. Callers that arrive meanwhile wait
+/// for the outcome. The command is supervised as by `fencepost run`.
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
 #[command(override_usage = USAGE)]
@@ -55,10 +50,10 @@ pub(super) struct Once {
     #[command(flatten)]
     patience: Patience,
 
-    /// How long a success is remembered [default: 35days if the key has the year in it, else 24h]
-    #[arg(long, value_name = "DURATION")]
+    /// How long a success is remembered. Give more for a key that stands for more than a day
+    #[arg(long, value_name = "DURATION", default_value = "24h")]
     #[arg(value_parser = duration::parse, allow_negative_numbers = true)]
-    keep: Option<Duration>,
+    keep: Duration,
 
     /// If an earlier run stopped midway, exit 65 rather than run the command again
     #[arg(long)]
@@ -88,9 +83,8 @@ impl Once {
     }
 
     fn call(&self, client: &Client) -> once::Once {
-        let keep = self.keep.unwrap_or_else(|| default_keep(&self.key, SystemTime::now()));
         let choice = if self.no_retry { IfInterrupted::Refuse } else { IfInterrupted::Retry };
-        let once = client.once(SCOPE, &self.key).keep(keep).if_interrupted(choice);
+        let once = client.once(SCOPE, &self.key).keep(self.keep).if_interrupted(choice);
         self.patience.timeout().into_iter().fold(once, once::Once::timeout)
     }
 
@@ -145,18 +139,6 @@ impl Once {
     }
 }
 
-fn default_keep(key: &str, now: SystemTime) -> Duration {
-    const YEAR_SECONDS: u64 = 31_556_952;
-    let year = 1970
-        + now.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_secs() / YEAR_SECONDS;
-    // The years on either side cover ISO weeks, time zones and "last month".
-    let years = [year - 1, year, year + 1].map(|year| year.to_string());
-    let is_dated = key
-        .split(|c: char| !c.is_ascii_digit())
-        .any(|number| years.iter().any(|year| number.starts_with(year) || number.ends_with(year)));
-    if is_dated { KEEP_DATED } else { KEEP }
-}
-
 /// For an operator who gave a running key where its lock's name is wanted.
 pub(super) async fn note_if_running(client: &Client, key: &str) -> Option<String> {
     let name = client.once(SCOPE, key).lock_name().ok()?;
@@ -194,20 +176,4 @@ async fn record(claim: Claim<()>, Ended { exit, cut_short_by }: Ended) -> Result
         say!("the key was not released, and is free again after its lease: {error}");
     }
     Ok(exit)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_a_dated_key_is_kept_for_longer_than_a_day() {
-        let now = humantime::parse_rfc3339("2027-01-01T06:00:00Z").unwrap();
-        for key in ["report-2027-01-01", "bill-2026-12", "2026-W53", "r_202701", "01012027"] {
-            assert_eq!(default_keep(key, now), KEEP_DATED, "{key}");
-        }
-        for key in ["report", "backup-Fri", "day-01", "db-5432", "migrate-v42", "ssh-2222"] {
-            assert_eq!(default_keep(key, now), KEEP, "{key}");
-        }
-    }
 }

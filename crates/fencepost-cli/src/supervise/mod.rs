@@ -12,6 +12,7 @@ pub(crate) mod watchdog;
 
 use std::ffi::OsString;
 use std::io;
+use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
@@ -84,15 +85,17 @@ pub(crate) async fn supervise(
     let [program, arguments @ ..] = work.command.as_slice() else {
         return Err(Failure::usage("no command is given"));
     };
-    let adopter = Adopter::become_one();
+    let adopter = Adopter::new(!work.close);
     let mut command = Command::new(program);
     command.args(arguments).envs([
         ("FENCEPOST_NAME", variable),
         ("FENCEPOST_LOCK", held.fence_name()),
         ("FENCEPOST_ISSUER", held.issuer()),
         ("FENCEPOST_TOKEN", &held.token().to_string()),
-        (orphans::MARK, &adopter.mark),
     ]);
+    if !work.close {
+        command.env(orphans::MARK, &adopter.mark);
+    }
 
     signals.catch(&job::RELAYED).map_err(Failure::system("catch signals"))?;
     let watchdog = start_watchdog(client, &adopter)?;
@@ -228,7 +231,8 @@ impl Supervisor<'_> {
         if !std::mem::take(&mut self.job.has_forked_away) || self.work.close {
             return None;
         }
-        self.adopter.forked_by_setsid(self.job.group, self.watchdog.id())
+        let was_script = !self.work.command.iter().any(|word| Path::new(word).ends_with("setsid"));
+        self.adopter.forked_by_setsid(self.job.group, self.watchdog.id(), was_script)
     }
 
     /// Passes the latest renewal on to the watchdog, unless it is too late for that.

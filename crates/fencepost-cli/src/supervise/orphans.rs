@@ -21,13 +21,16 @@ pub(super) struct Adopter {
 }
 
 impl Adopter {
-    /// Makes this process one. It must not have started a child yet.
-    pub(super) fn become_one() -> Self {
+    /// For this process, which must not have started a child yet. Unless it `adopts`, orphans that
+    /// have left the command's group go their own way.
+    pub(super) fn new(adopts: bool) -> Self {
         let id = getpid();
         #[cfg(target_os = "linux")]
-        if let Err(error) = rustix::process::set_child_subreaper(Some(id)) {
+        if let Err(error) = rustix::process::set_child_subreaper(adopts.then_some(id)) {
             tracing::debug!(%error, "orphans that leave the command's group will not be seen");
         }
+        #[cfg(not(target_os = "linux"))]
+        let _ = adopts;
         let other_groups = children(id).into_iter().filter_map(|child| child.group);
         let other_groups = other_groups.chain(our_group()).collect();
         Self { id, mark: format!("{id}-{}", now().as_nanos()), other_groups }
@@ -43,7 +46,15 @@ impl Adopter {
     }
 
     /// The child, alive or not, that the setsid(1) with this id has forked to run its program.
-    pub(super) fn forked_by_setsid(&self, setsid: Pid, watchdog: Pid) -> Option<Pid> {
+    ///
+    /// It is older than what that program has started since, and younger than what a script had
+    /// started before it became setsid(1).
+    pub(super) fn forked_by_setsid(
+        &self,
+        setsid: Pid,
+        watchdog: Pid,
+        was_script: bool,
+    ) -> Option<Pid> {
         let is_it = |child: &Process| {
             let has_session = child.session == Some(child.id);
             self.has_adopted(child)
@@ -51,7 +62,10 @@ impl Adopter {
                 && (has_session || child.group == Some(setsid))
         };
         let candidates = children(self.id).into_iter().filter(is_it);
-        candidates.min_by_key(|child| (child.started, child.id.as_raw_pid())).map(|child| child.id)
+        let birth = |child: &Process| (child.started, child.id.as_raw_pid());
+        let found =
+            if was_script { candidates.max_by_key(birth) } else { candidates.min_by_key(birth) };
+        found.map(|child| child.id)
     }
 
     /// For the watchdog's command line.

@@ -47,6 +47,17 @@ fn a_daemon_keeps_no_lock_and_with_close_nothing_does() {
 }
 
 #[test]
+fn with_close_a_daemon_outlives_a_command_that_is_killed() {
+    for victim in ["$$", "$PPID"] {
+        let host = host();
+        let start = "(setsid sh work &); until [ -s pids ]; do sleep 0.02; done";
+        host.call(&format!("run x -o -- sh -c '{start}; kill -9 {victim}'"));
+        host.call("run x -- touch go").exits(0);
+        host.wait_for("done");
+    }
+}
+
+#[test]
 fn a_step_whose_script_was_killed_is_gone_before_the_next_holder_runs() {
     let host = host();
     host.write("script", "echo $$ > script.pid; timeout 120 sh work; true");
@@ -68,6 +79,17 @@ fn a_command_under_setsid_is_waited_for_and_gives_its_status() {
     holder.signal(Signal::TERM);
     holder.wait().exits(143);
     host.call("once k -- sh -c 'sh survivors; echo ran'").exits(0).prints("ran\n");
+}
+
+#[test]
+fn what_a_script_started_before_it_became_setsid_is_not_taken_for_the_command() {
+    for earlier in ["(setsid sh work &);", "sh work &"] {
+        let host = host();
+        let wait = "until [ -s pids ]; do sleep 0.02; done";
+        host.write("script", &format!("{earlier} {wait}; exec setsid sh -c 'touch go; exit 7'"));
+        host.call("once k -- sh script").exits(7);
+        host.wait_for("done");
+    }
 }
 
 #[test]

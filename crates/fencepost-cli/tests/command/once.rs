@@ -172,7 +172,8 @@ fn with_no_retry_an_interrupted_key_is_refused_until_it_is_settled() {
         host.call(&format!("once {key} --no-retry -- echo ran"))
             .exits(65)
             .prints("")
-            .says("--forget");
+            .says("--forget")
+            .says("--keep");
     }
     let listed = host.status("--interrupted");
     let keys: Vec<_> = listed.as_array().unwrap().iter().map(|run| &run["key"]).collect();

@@ -110,3 +110,9 @@ fn a_bad_variable_is_named() {
     host.shell("FENCEPOST_LEASE=soon fencepost status").finish().exits(2).says("FENCEPOST_LEASE");
     host.shell("FENCEPOST_NAMESPACE= fencepost status").finish().exits(2).says("namespace");
 }
+
+#[test]
+fn a_file_that_gave_no_setting_is_not_blamed() {
+    let refused = Host::new().call("run x --namespace a/b -- true").exits(2).says("namespace");
+    assert!(!refused.stderr.contains("settings"), "{refused:?}");
+}
