@@ -17,6 +17,8 @@ use crate::store::url::Host;
 
 /// How often a login is sent with the request, to a server that takes it in no other way.
 const LOGIN_ATTEMPTS: usize = 8;
+/// Of the session that tells servers apart. It must not expire meanwhile, however short the lease.
+const TRIAL_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// A session that is closed when its last handle is dropped.
 pub(super) async fn session(settings: &Settings, timeout: Duration) -> Result<zk::Client> {
@@ -41,13 +43,19 @@ pub(super) async fn timeout_at(
 
 /// For a URL in which one server stands alone. Any other host must be that server by another name,
 /// or each would grant the same lock. Only the server that made a session can resume it.
-pub(super) async fn check_one_server(settings: &Settings, timeout: Duration) -> Result<()> {
+pub(super) async fn check_one_server(settings: &Settings) -> Result<()> {
     if settings.servers.len() == 1 {
         return Ok(());
     }
-    let trial = session(settings, timeout).await?;
+    let first = abandoned(settings, TRIAL_TIMEOUT).await?;
+    let (trial, mut states) = (first.session().clone(), first.state_watcher());
+    // Left open it would reconnect, and the server that it reached would hang up on our question.
+    drop(first);
+    while !states.state().is_terminated() {
+        states.changed().await;
+    }
     let resumed = join_all(settings.servers.iter().map(async |server| {
-        let resuming = connector(settings, timeout).with_session(trial.session().clone());
+        let resuming = connector(settings, TRIAL_TIMEOUT).with_session(trial.clone());
         with_login(settings, resuming).with_detached().connect(&settings.endpoint(server)).await
     }));
     if resumed.await.iter().any(|outcome| matches!(outcome, Err(zk::Error::SessionExpired))) {

@@ -72,7 +72,7 @@ impl Session {
         let timeout = zk.session_timeout();
         let alone = members.is_ok_and(|(members, _)| members.is_empty());
         if alone {
-            dial::check_one_server(settings, timeout).await?;
+            dial::check_one_server(settings).await?;
         }
         let relay = (!alone).then(|| Relay::new(timeout, opened));
         let slack = relay.as_ref().map_or(Duration::ZERO, Relay::slack);

@@ -31,8 +31,11 @@ async fn a_chroot_must_exist_and_keeps_everything_inside() {
 #[ignore = "needs zookeeper: run scripts/test"]
 async fn two_servers_that_stand_alone_are_refused_but_two_names_of_one_are_not() {
     let (a, b) = tokio::join!(Server::launch(Options::new()), Server::launch(Options::new()));
-    let error = failure_of(&url_of(&[a.address(), b.address()])).await;
-    assert_error(&error, ErrorKind::Invalid, "not one ensemble");
+    // Which server a session reaches is left to chance.
+    for _ in 0..50 {
+        let error = failure_of(&url_of(&[a.address(), b.address()])).await;
+        assert_error(&error, ErrorKind::Invalid, "not one ensemble");
+    }
     let alias = Proxy::start(a.address());
     use_everything(&url_of(&[a.address(), alias.address()])).await;
 }
