@@ -7,6 +7,8 @@ use crate::history::{Event, Excuse, Grant, LEASE, Mode, Time, Work};
 pub(super) fn check(history: &[Event], spans: &Spans<'_>, judge: &mut Judge<'_>) {
     for event in history {
         match *event {
+            // A peer promises nothing: its span is what it turned out to have held.
+            Event::Granted(Grant { work: Work::Peer(_), .. }) => {}
             Event::Granted(Grant { id, at, until, .. }) | Event::Extended { id, at, until } => {
                 check_margin(&spans.0[&id], until.saturating_sub(at), judge);
             }

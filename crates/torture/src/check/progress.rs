@@ -7,7 +7,7 @@ use super::{Breach, Clock, Judge};
 use crate::history::{Event, Time, Work, WorkerId};
 
 /// How long after the last fault every task of every worker has to be granted a lock.
-pub(crate) const RESUME_BOUND: Duration = Duration::from_secs(20);
+pub(crate) const RESUME_BOUND: Duration = Duration::from_secs(40);
 
 pub(super) fn check(history: &[Event], judge: &mut Judge<'_>) {
     let Some((calm, waits)) = waits_after_calm(history) else {

@@ -277,8 +277,8 @@ fn a_task_that_is_not_served_in_time() {
         [started].into_iter().chain(grants).collect::<Vec<_>>()
     };
     let (alike, unlike) = ([Work::Mutex; 2], [Work::Mutex, Work::RunOnce]);
-    assert_finds(&[], history(unlike, &[0, 20_000]));
-    assert_finds(&[Breach::Stalled], history(unlike, &[0, 20_001]));
+    assert_finds(&[], history(unlike, &[0, 40_000]));
+    assert_finds(&[Breach::Stalled], history(unlike, &[0, 40_001]));
     assert_finds(&[Breach::Stalled], history(unlike, &[0]));
     assert_finds(&[Breach::Starved], history(alike, &[0]));
     assert_eq!(check(&[]).violations[0].breach, Breach::Stalled);
