@@ -72,7 +72,8 @@ impl Library {
         command.args([library, &servers.join(",")]);
         command.args([LEASE, WAIT].map(|time| time.as_millis().to_string()));
         let process = Talker::spawn(command);
-        process.expect("ready").await;
+        // The round has a limit of its own, and a JVM is slow to start on busy cores.
+        assert_eq!(process.line_within(Duration::MAX).await.as_deref(), Some("ready"));
         Some(Self { process, name })
     }
 

@@ -66,11 +66,10 @@ struct Round<'a> {
 
 impl Round<'_> {
     async fn inflict(&self, mut schedule: Schedule, goal: Goal) {
-        wait::until("work begins", || async { self.grants() > 100 }).await;
-        for peer in self.crew.target.peers() {
-            let holds =
-                |event: &_| matches!(event, Event::Granted(it) if it.work == Work::Peer(peer));
-            wait::until(&format!("{peer:?} gets a lock"), || async { self.count(holds) > 0 }).await;
+        let deadline = Instant::now() + goal.limit;
+        while !self.has_begun() {
+            assert!(Instant::now() < deadline, "the workers or a peer never got a lock");
+            sleep(LEASE / 8).await;
         }
         let deadline = Instant::now() + goal.limit;
         let (mut faults, wanted) = (0, goal.faults.max(schedule.kinds()));
@@ -124,6 +123,14 @@ impl Round<'_> {
         self.seats.iter().for_each(Seat::stop_working);
         let has_stopped = |event: &Event| matches!(event, Event::Left { .. });
         wait::until("the workers stop", || async { self.count(has_stopped) == WORKERS }).await;
+    }
+
+    fn has_begun(&self) -> bool {
+        let has_held = |peer| {
+            self.count(|event| matches!(event, Event::Granted(it) if it.work == Work::Peer(peer)))
+                > 0
+        };
+        self.grants() > 100 && self.crew.target.peers().into_iter().all(has_held)
     }
 
     fn grants(&self) -> usize {

@@ -188,6 +188,10 @@ impl Target for Cluster {
                 primary.wait_for_replicas(1).await;
                 self.crash_primary(key).await;
                 scene.last().await;
+                // It follows whoever takes its last slot, which must not be the other shard.
+                primary.start().await;
+                wait::until("the old primary steps down", || async { !primary.is_primary().await })
+                    .await;
                 migration.finish().await;
             }
             StoreFault::Failover => _ = self.fail_over(key).await,
