@@ -113,6 +113,28 @@ mod tests {
     }
 
     #[test]
+    fn a_lease_is_from_half_a_second_to_a_day() {
+        let (least, most, step) = (SECOND / 2, 86_400 * SECOND, Duration::from_nanos(1));
+        let allowed = [least - step, least, most, most + step].map(|lease| check(lease).is_ok());
+        assert_eq!(allowed, [false, true, true, false]);
+    }
+
+    #[test]
+    fn a_waiter_asks_just_after_the_first_expiry_or_after_a_third_of_its_lease() {
+        assert_eq!(recheck(15 * SECOND, Some(SECOND)), Duration::from_millis(1001));
+        assert_eq!(recheck(15 * SECOND, Some(6 * SECOND)), 5 * SECOND);
+        assert_eq!(recheck(15 * SECOND, None), 5 * SECOND);
+    }
+
+    #[test]
+    fn a_grant_is_fresh_while_over_half_its_validity_is_left() {
+        let terms = Terms::new(10 * SECOND, None);
+        let is_fresh =
+            |left| terms.is_fresh(Moment::ZERO, Moment::ZERO + Duration::from_millis(left));
+        assert_eq!([4500, 4501].map(is_fresh), [false, true]);
+    }
+
+    #[test]
     fn a_session_overrides_the_tickets_lease_and_adds_its_slack() {
         let terms = Terms::new(SECOND, Some(Session { timeout: 10 * SECOND, slack: 2 * SECOND }));
         assert_eq!(terms.valid_until(Moment::ZERO, SECOND), Moment::ZERO + 7 * SECOND);

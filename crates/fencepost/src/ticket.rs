@@ -121,6 +121,13 @@ mod tests {
     }
 
     #[test]
+    fn an_id_is_revoked_once_and_for_all() {
+        let id = TicketId { client: 7, serial: 9 };
+        assert!(!id.is_revoked() && id.revoked().is_revoked());
+        assert_eq!(id.revoked().to_string(), "00000000000000078000000000000009");
+    }
+
+    #[test]
     fn an_id_survives_being_written_out() {
         let id = TicketId { client: u64::MAX - 5, serial: 9 };
         assert_eq!(TicketId::parse(&id.to_string()), Some(id));

@@ -1,6 +1,9 @@
 //! All of a client's tickets, with their timers and lanes. It does no I/O: time and replies are
 //! passed in, and batches come out.
 
+#[cfg(test)]
+mod tests;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;

@@ -1,0 +1,388 @@
+//! The bookkeeping alone: each test plays the store, one reply at a time.
+
+use std::time::Duration;
+
+use tokio::sync::{oneshot, watch};
+
+use super::*;
+use crate::driver::{ATTEMPTS, Work};
+use crate::error::ErrorKind;
+use crate::name::Name;
+use crate::store::{self, Context, Events, Identity, StoreUrl};
+use crate::ticket::Kind;
+use crate::token::Token;
+
+const SECOND: Duration = Duration::from_secs(1);
+/// A guard is valid for 9 s of it, and is renewed after 3 s.
+const LEASE: Duration = Duration::from_secs(10);
+/// Longer than any pause after a failure.
+const PAUSE: Duration = Duration::from_millis(200);
+const FIRST: TicketId = TicketId { client: 7, serial: 1 };
+const JOIN: Op = Op::Join { wait: true };
+const TRY: Op = Op::Join { wait: false };
+const WAITING: Standing = Standing::Waiting { recheck: LEASE };
+
+type Answer = oneshot::Receiver<Result<()>>;
+
+fn token() -> Token {
+    Token::new(42).unwrap()
+}
+
+fn outage() -> Error {
+    Error::unreachable("reset")
+}
+
+fn refusal() -> Error {
+    Error::new(ErrorKind::Refused, "denied")
+}
+
+fn failure(mut answer: Answer) -> Option<ErrorKind> {
+    answer.try_recv().expect("no answer").err().map(|error| error.kind())
+}
+
+struct Rig(Book);
+
+impl Rig {
+    async fn new() -> Self {
+        let (identity, events) = (Identity::new().unwrap(), Events::channel().0);
+        let context = Context { identity, lease: LEASE, events };
+        let store = store::connect(StoreUrl::parse("memory:").unwrap(), context).await.unwrap();
+        let (clock, (answers, failed_records)) = (store.clock(), Default::default());
+        let shared = Shared { store, clock, lease: LEASE, answers, failed_records };
+        Self(Book::new(Arc::new(shared), FIRST.client))
+    }
+
+    /// With one ticket, whose join was answered so.
+    async fn with(standing: Standing) -> (Self, Arc<Slot>) {
+        let mut rig = Self::new().await;
+        let slot = rig.join(true);
+        rig.answer(JOIN, Ok(standing));
+        (rig, slot)
+    }
+
+    fn now(&self) -> Moment {
+        self.0.shared.clock.now()
+    }
+
+    async fn pass(&mut self, time: Duration) {
+        tokio::time::advance(time).await;
+        self.0.tick(self.now());
+    }
+
+    fn join(&mut self, wait: bool) -> Arc<Slot> {
+        self.join_for(wait, None)
+    }
+
+    fn join_for(&mut self, wait: bool, expire_after: Option<Duration>) -> Arc<Slot> {
+        let name = Name::stored("a");
+        let slot = Arc::new(Slot::new(name.clone(), self.0.shared.clone()));
+        let link = Link { slot: slot.clone(), _work: Work { _receiver: watch::channel(()).1 } };
+        let order = Order { name, kind: Kind::Write, label: None, expire_after, wait };
+        self.0.join(order, link, self.now());
+        slot
+    }
+
+    fn leave(&mut self, slot: &Slot) -> Answer {
+        let (ack, answer) = oneshot::channel();
+        self.0.leave(slot, ack, self.now());
+        answer
+    }
+
+    fn downgrade(&mut self, slot: &Slot) -> Answer {
+        let (ack, answer) = oneshot::channel();
+        self.0.downgrade(slot, ack, self.now());
+        answer
+    }
+
+    fn event(&mut self, event: Event) {
+        self.0.event(event, self.now());
+    }
+
+    #[track_caller]
+    fn request(&mut self, op: Op) -> Call<Request> {
+        let Some(NextCall::Apply(call)) = self.0.next_call(self.now()) else { panic!("no {op:?}") };
+        assert_eq!(call.batch[0].op, op);
+        call
+    }
+
+    fn reply(&mut self, call: Call<Request>, result: Result<Standing>) {
+        let results = vec![result; call.batch.len()];
+        self.0.applied(call, results, self.now());
+    }
+
+    /// Gives the id that was asked about.
+    #[track_caller]
+    fn answer(&mut self, op: Op, result: Result<Standing>) -> TicketId {
+        let call = self.request(op);
+        let id = call.batch[0].ticket.id;
+        self.reply(call, result);
+        id
+    }
+
+    async fn fail(&mut self, op: Op, times: u8) {
+        for _ in 0..times {
+            self.answer(op, Err(outage()));
+            self.pass(PAUSE).await;
+        }
+    }
+
+    #[track_caller]
+    fn renew(&mut self, result: Result<bool>) -> Renewal {
+        let Some(NextCall::Renew(call)) = self.0.next_call(self.now()) else { panic!("not due") };
+        let renewal = call.batch[0].clone();
+        self.0.renewed(call, vec![result], self.now());
+        renewal
+    }
+
+    fn is_idle(&mut self) -> bool {
+        self.0.next_call(self.now()).is_none()
+    }
+}
+
+/// The slot's grant or ending, if it has one yet.
+fn outcome(slot: &Slot) -> Option<Result<Token, ErrorKind>> {
+    let granted = futures_util::FutureExt::now_or_never(slot.granted())?;
+    Some(granted.map_err(|ending| slot.error(ending).kind()))
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_event_grants_only_this_clients_ticket_and_only_once_it_was_sent() {
+    let mut rig = Rig::new().await;
+    let slot = rig.join(true);
+    rig.event(Event::Granted(FIRST, token()));
+    let join = rig.request(JOIN);
+    rig.event(Event::Granted(TicketId { client: 8, ..FIRST }, token()));
+    assert_eq!(outcome(&slot), None);
+
+    rig.event(Event::Granted(FIRST, token()));
+    rig.reply(join, Ok(WAITING));
+    assert_eq!(outcome(&slot), Some(Ok(token())));
+    assert!(rig.is_idle());
+}
+
+#[tokio::test(start_paused = true)]
+async fn events_poll_waiters_and_only_some_renew_holders() {
+    let cases = [(Event::Check(FIRST), true), (Event::Reconnected, true), (Event::Missed, false)];
+    for (event, renews) in cases {
+        let mut rig = Rig::new().await;
+        let _slot = rig.join(true);
+        let join = rig.request(JOIN);
+        rig.event(event);
+        rig.reply(join, Ok(WAITING));
+        rig.answer(Op::Poll, Ok(WAITING));
+        assert!(rig.is_idle());
+
+        rig.event(event);
+        rig.answer(Op::Poll, Ok(Standing::Held(token())));
+        rig.event(event);
+        assert_eq!(rig.is_idle(), !renews, "{event:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_waiter_polls_when_the_store_said_to_and_again_after_a_failure() {
+    for (recheck, early) in [(SECOND, SECOND / 25), (SECOND / 100, SECOND / 199)] {
+        let (mut rig, _slot) = Rig::with(Standing::Waiting { recheck }).await;
+        let due = rig.0.wake_at().since(rig.now());
+        assert!(recheck - early < due && due <= recheck, "{due:?}");
+        assert!(rig.is_idle());
+        rig.pass(due).await;
+        rig.fail(Op::Poll, ATTEMPTS + 1).await;
+        rig.answer(Op::Poll, Ok(WAITING));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_grant_with_little_time_left_is_renewed_before_the_caller_hears() {
+    let (mut rig, slot) = Rig::with(WAITING).await;
+    rig.pass(5 * SECOND).await;
+    rig.event(Event::Granted(FIRST, token()));
+    assert_eq!(outcome(&slot), None);
+    assert_eq!(rig.renew(Ok(true)).token, Some(token()));
+    assert_eq!(slot.remaining(true).unwrap(), 9 * SECOND);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_holder_is_renewed_by_its_token_and_no_further_than_its_cap() {
+    let mut rig = Rig::new().await;
+    let slot = rig.join_for(true, Some(11 * SECOND));
+    rig.answer(JOIN, Ok(Standing::Held(token())));
+    rig.pass(2 * SECOND).await;
+    assert!(rig.is_idle());
+    rig.pass(SECOND).await;
+    rig.renew(Err(outage()));
+    assert!(rig.is_idle());
+    rig.pass(SECOND).await;
+    let renewal = rig.renew(Ok(true));
+    assert_eq!((renewal.token, renewal.lease), (Some(token()), 8 * SECOND));
+    assert!(rig.is_idle());
+
+    rig.pass(7 * SECOND).await;
+    assert!(matches!(slot.remaining(true), Err(Ending::Expired)));
+    rig.answer(Op::Leave, Ok(Standing::Left));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_waiter_that_has_lapsed_or_is_gone_queues_afresh_under_a_new_id() {
+    for has_lapsed in [true, false] {
+        let (mut rig, slot) = Rig::with(WAITING).await;
+        if has_lapsed {
+            rig.pass(9 * SECOND).await
+        } else {
+            rig.event(Event::Gone(FIRST))
+        }
+        let sent = rig.request(Op::Leave).batch;
+        let sent: Vec<_> = sent.iter().map(|it| (it.op, it.ticket.id.serial)).collect();
+        assert_eq!(sent, [(Op::Leave, 1), (JOIN, 2)]);
+        rig.event(Event::Granted(FIRST, token()));
+        assert_eq!(outcome(&slot), None);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_join_that_was_never_stored_needs_no_leave() {
+    let mut rig = Rig::new().await;
+    let unsent = rig.join(true);
+    assert_eq!(failure(rig.leave(&unsent)), None);
+    let _busy = rig.join(false);
+    rig.answer(TRY, Ok(Standing::Busy));
+    assert!(rig.is_idle() && rig.0.is_empty());
+
+    // The first attempt may yet store it.
+    let _resent = rig.join(false);
+    rig.fail(TRY, 1).await;
+    rig.answer(TRY, Ok(Standing::Busy));
+    rig.answer(Op::Leave, Ok(Standing::Gone));
+    assert!(rig.0.is_empty());
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_attempt_ends_at_a_refusal_or_after_a_few_failures() {
+    let mut rig = Rig::new().await;
+    let refused = rig.join(true);
+    rig.answer(JOIN, Err(refusal()));
+    assert_eq!(outcome(&refused), Some(Err(ErrorKind::Refused)));
+    rig.fail(Op::Leave, 1).await;
+    rig.answer(Op::Leave, Err(refusal()));
+    assert!(rig.0.is_empty());
+
+    let mut rig = Rig::new().await;
+    let attempt = rig.join(false);
+    rig.fail(TRY, ATTEMPTS - 1).await;
+    assert_eq!(outcome(&attempt), None);
+    rig.fail(TRY, 1).await;
+    assert_eq!(outcome(&attempt), Some(Err(ErrorKind::Unreachable)));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_release_that_fails_is_reported_and_goes_on_for_a_lease() {
+    for (error, attempts) in [(outage(), ATTEMPTS), (refusal(), 1)] {
+        let (mut rig, slot) = Rig::with(Standing::Held(token())).await;
+        let (mut answer, released) = (rig.leave(&slot), rig.now());
+        rig.fail(Op::Leave, attempts - 1).await;
+        assert!(answer.try_recv().is_err());
+        rig.answer(Op::Leave, Err(error.clone()));
+        assert_eq!(failure(answer), Some(error.kind()));
+
+        rig.pass((released + LEASE).since(rig.now()) - SECOND).await;
+        assert!(!rig.0.is_empty());
+        rig.pass(SECOND).await;
+        assert!(rig.0.is_empty());
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_failure_of_the_request_before_a_leave_is_not_the_leaves() {
+    let mut rig = Rig::new().await;
+    let slot = rig.join(true);
+    let join = rig.request(JOIN);
+    let answer = rig.leave(&slot);
+    rig.reply(join, Err(refusal()));
+    rig.answer(Op::Leave, Ok(Standing::Left));
+    assert_eq!(failure(answer), None);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_downgrade_is_sent_until_the_store_has_it() {
+    let (mut rig, slot) = Rig::with(Standing::Held(token())).await;
+    let answer = rig.downgrade(&slot);
+    rig.fail(Op::Downgrade, ATTEMPTS).await;
+    assert_eq!(failure(answer), Some(ErrorKind::Unreachable));
+
+    let answer = rig.downgrade(&slot);
+    rig.fail(Op::Downgrade, 1).await;
+    rig.answer(Op::Downgrade, Ok(Standing::Held(token())));
+    assert_eq!(failure(answer), None);
+    assert!(rig.is_idle());
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_place_of_a_revoked_holder_is_left_only_once_it_has_let_go() {
+    let (mut rig, told) = Rig::with(Standing::Held(token())).await;
+    rig.pass(3 * SECOND).await;
+    rig.renew(Ok(false));
+    assert_eq!(rig.answer(Op::Leave, Ok(Standing::Gone)), FIRST);
+    assert!(rig.is_idle());
+    assert_eq!(failure(rig.leave(&told)), Some(ErrorKind::Lost));
+    assert_eq!(rig.answer(Op::Leave, Ok(Standing::Left)), FIRST.revoked());
+
+    // After a lost reply, its own first attempt may be what removed the ticket.
+    for (lost_replies, reported) in [(0, Some(ErrorKind::Lost)), (1, None)] {
+        let (mut rig, untold) = Rig::with(Standing::Held(token())).await;
+        let answer = rig.leave(&untold);
+        rig.fail(Op::Leave, lost_replies).await;
+        rig.answer(Op::Leave, Ok(Standing::Gone));
+        assert_eq!(failure(answer), reported);
+        assert_eq!(rig.answer(Op::Leave, Ok(Standing::Gone)), FIRST.revoked());
+        assert!(rig.0.is_empty());
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn closing_ends_the_waiters_and_spares_the_holders() {
+    let (mut rig, holder) = Rig::with(Standing::Held(token())).await;
+    let waiter = rig.join(true);
+    rig.0.end_waiters(rig.now());
+    assert_eq!(outcome(&holder), Some(Ok(token())));
+    assert_eq!(outcome(&waiter), Some(Err(ErrorKind::Closed)));
+}
+
+#[tokio::test(start_paused = true)]
+async fn batches_are_capped_and_renewals_do_not_wait_behind_them() {
+    let (mut rig, _holder) = Rig::with(Standing::Held(token())).await;
+    rig.0.limits.batch = 2;
+    let _waiters = [(); 3].map(|()| rig.join(true));
+    let first = rig.request(JOIN);
+    assert!(first.batch.len() == 2 && rig.is_idle());
+    rig.pass(3 * SECOND).await;
+    rig.renew(Ok(true));
+    rig.reply(first, Err(refusal()));
+    assert_eq!(rig.request(JOIN).batch[0].ticket.id.serial, 4);
+}
+
+#[tokio::test(start_paused = true)]
+async fn only_a_call_that_failed_whole_is_followed_by_a_pause() {
+    for (second, pauses) in [(Err(outage()), true), (Ok(WAITING), false)] {
+        let mut rig = Rig::new().await;
+        let _waiters = [(); 2].map(|()| rig.join(true));
+        let call = rig.request(JOIN);
+        rig.0.applied(call, vec![Err(outage()), second], rig.now());
+        assert_eq!(rig.is_idle(), pauses);
+    }
+    let (mut rig, slot) = Rig::with(Standing::Held(token())).await;
+    let _answer = rig.leave(&slot);
+    rig.answer(Op::Leave, Err(refusal()));
+    assert!(rig.is_idle());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_store_that_takes_several_calls_at_once_gets_one_renewal_at_a_time() {
+    let mut rig = Rig::new().await;
+    rig.0.limits = Limits { batch: 1, renewals: 1, in_flight: 2 };
+    let _holders = [(); 2].map(|()| rig.join(true));
+    for call in [rig.request(JOIN), rig.request(JOIN)] {
+        rig.reply(call, Ok(Standing::Held(token())));
+    }
+    rig.pass(3 * SECOND).await;
+    assert_eq!([rig.is_idle(), rig.is_idle()], [false, true]);
+}
