@@ -8,7 +8,7 @@ use crate::body::Body;
 use crate::stored::Stored;
 
 /// Records `response` for a request whose handler stopped midway, once you know that it took
-/// effect. Repeats get that response for a week. If it took no effect,
+/// effect. Repeats get that response for the layer's `keep`. If it took no effect,
 /// [`forget`](Interrupted::forget) the run instead.
 ///
 /// Gives `false`, and changes nothing, if the key has been run or settled since it was listed.

@@ -200,8 +200,8 @@ impl Admission {
     ) -> Result<(Box<Stake>, Result<RecordReply>)> {
         let inherited = over.as_ref().and_then(|seen| seen.entry.fingerprint());
         let fingerprint = self.fingerprint.as_ref().or(inherited).cloned();
-        let mark =
-            new_record(&Entry::started(&self.ledger.key, fingerprint.clone(), guard.token()))?;
+        let entry = Entry::started(&self.ledger.key, fingerprint.clone(), guard.token(), self.keep);
+        let mark = new_record(&entry)?;
         let mut stake = Box::new(Stake {
             ledger: self.ledger.clone(),
             guard,

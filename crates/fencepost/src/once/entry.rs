@@ -1,12 +1,13 @@
 //! The stored form of a record, which `docs/run-once.md` describes.
 
 use std::fmt::Display;
+use std::time::Duration;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use super::key::{Fingerprint, Key};
+use super::key::{Fingerprint, Key, check_keep};
 use crate::error::{Error, ErrorKind, Result};
 use crate::store::{MAX_RECORD_BYTES, SMALL_RECORD_BYTES};
 use crate::token::Token;
@@ -32,9 +33,10 @@ pub(crate) struct Entry {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 enum Stage {
-    /// `scope` and `key` are for whoever lists interrupted runs. A mark need not have them.
+    /// All but `token` is for whoever settles interrupted runs. A mark need not have it.
     Started {
         token: i64,
+        keep_ms: Option<u64>,
         scope: Option<String>,
         key: Option<String>,
     },
@@ -53,9 +55,15 @@ struct Header {
 }
 
 impl Entry {
-    pub(super) fn started(key: &Key, fingerprint: Option<Fingerprint>, token: Token) -> Self {
+    pub(super) fn started(
+        key: &Key,
+        fingerprint: Option<Fingerprint>,
+        token: Token,
+        keep: Duration,
+    ) -> Self {
+        let keep_ms = keep.as_millis().try_into().ok();
         let mark = |scope, key| {
-            let state = Stage::Started { token: token.into(), scope, key };
+            let state = Stage::Started { token: token.into(), keep_ms, scope, key };
             Self { format: FORMAT, fingerprint: fingerprint.clone(), state }
         };
         let named = mark(Some(key.scope.to_string()), Some(key.key.to_string()));
@@ -132,6 +140,12 @@ impl Entry {
         }
     }
 
+    /// How long a mark says that its run's result was to be kept.
+    pub(super) fn keep(&self) -> Option<Duration> {
+        let Stage::Started { keep_ms, .. } = self.state else { return None };
+        keep_ms.map(Duration::from_millis).filter(|keep| check_keep(*keep).is_ok())
+    }
+
     pub(super) fn fingerprint(&self) -> Option<&Fingerprint> {
         self.fingerprint.as_ref()
     }
@@ -186,6 +200,7 @@ mod tests {
     use proptest::test_runner::{Config, RngSeed};
 
     use super::*;
+    use crate::once::key::DEFAULT_KEEP;
 
     const FIXTURE: &str = include_str!("../../tests/fixtures/once-record-v1.jsonl");
     const REQUEST: (&str, u32) = ("account-1", 500);
@@ -222,7 +237,7 @@ mod tests {
 
     #[test]
     fn a_mark_can_be_found_by_the_start_of_its_body() {
-        let mark = Entry::started(&key(), fingerprint(), Token::ZERO).encode();
+        let mark = Entry::started(&key(), fingerprint(), Token::ZERO, DEFAULT_KEEP).encode();
         for body in [str::from_utf8(&mark).unwrap(), FIXTURE.lines().next().unwrap()] {
             assert!(body[..crate::store::RECORD_HEAD_BYTES].contains(MARKER), "{body}");
         }
@@ -256,7 +271,7 @@ mod tests {
         #[test]
         fn a_mark_is_small_and_reads_back(scope in "(?s).{1,200}", text in "(?s).{1,400}") {
             let key = Key::new(&scope, &text).unwrap();
-            let body = Entry::started(&key, fingerprint(), Token::ZERO).encode();
+            let body = Entry::started(&key, fingerprint(), Token::ZERO, DEFAULT_KEEP).encode();
             let mark = Entry::decode(&key, &body).unwrap();
             assert!(body.len() <= SMALL_RECORD_BYTES && mark.runner() == Some(0));
             assert!(mark.key().is_none_or(|named| named.digest() == key.digest()));

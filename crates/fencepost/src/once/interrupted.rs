@@ -80,8 +80,9 @@ impl Interrupted {
         &self.lock_name
     }
 
-    /// Records that the work applied, with the result that later callers are to get for a week.
-    /// Gives `false`, and changes nothing, if the key has been run or settled since it was listed.
+    /// Records that the work applied, with the result that later callers are to get for the run's
+    /// own [`keep`](super::Once::keep). Gives `false`, and changes nothing, if the key has been run
+    /// or settled since it was listed.
     ///
     /// # Cancel safety
     ///
@@ -114,7 +115,8 @@ impl Interrupted {
 
     async fn replace_mark(self, entry: Option<Entry>, kept: Result<()>) -> Result<bool> {
         let Self { admission, mark, .. } = self;
-        let new = entry.as_ref().map(new_record).transpose()?.map(|new| (new, admission.keep));
+        let keep = mark.entry.keep().unwrap_or(admission.keep);
+        let new = entry.as_ref().map(new_record).transpose()?.map(|new| (new, keep));
         let guard = admission.lock(Wait::Forever).await?;
         let reply = admission.ledger.swap(Some(mark.version), new).await;
         // A lock that is left over goes with its lease.

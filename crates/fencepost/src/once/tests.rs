@@ -195,6 +195,7 @@ async fn a_caller_whose_lock_is_broken_unawares_spares_its_successors_mark() {
         &super::key::Key::new("job", "k").unwrap(),
         None,
         newer,
+        DAY,
     ))
     .unwrap();
     let version = mark.version;
@@ -339,4 +340,19 @@ async fn a_mark_that_does_not_name_its_key_is_listed_and_settled() {
     assert_eq!((run.scope(), run.key(), run.lock_name()), (None, None, &*ledger.lock_name()));
     assert!(run.finish("a").await.unwrap());
     assert_eq!(offer(&once, "b").await.unwrap(), Outcome::Replayed("a".to_owned()));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_settled_result_is_kept_as_long_as_its_run_asked() {
+    for keep in [30 * DAY, DAY] {
+        let once = patient().await.keep(keep);
+        drop(claim(once.clone()).await);
+        assert_eq!(offer(&once, "a").await.unwrap_err().kind(), ErrorKind::OutcomeUnknown);
+        let runs = once.admission().unwrap().ledger.client.interrupted_runs().await.unwrap();
+        assert!(runs[0].finish("a").await.unwrap());
+        sleep(keep - SECOND).await;
+        assert_eq!(offer(&once, "b").await.unwrap(), Outcome::Replayed("a".to_owned()));
+        sleep(2 * SECOND).await;
+        assert!(!offer(&once, "c").await.unwrap().is_replayed());
+    }
 }
