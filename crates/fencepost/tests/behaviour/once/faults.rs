@@ -125,13 +125,14 @@ async fn work_is_stopped_when_its_lock_is_broken(env: Env) {
 
 async fn a_broken_lock_is_reported_unless_the_result_was_recorded(env: Env) {
     let (a, b) = (env.client_with(LONG).await, env.client().await);
-    let broken_claim = async || {
-        let claim = claim(recharge(&a)).await;
+    let broken_claim = async |once| {
+        let claim = claim(once).await;
         b.break_lock(claim.lock_name(), claim.token()).await.unwrap().unwrap();
         claim
     };
-    assert_eq!(kind_of(broken_claim().await.fail().await), ErrorKind::Lost);
-    broken_claim().await.finish(&1).await.unwrap();
+    // A key of its own, since its mark stays if the holder hears of the break before it fails.
+    assert_eq!(kind_of(broken_claim(a.once("job", "failing")).await.fail().await), ErrorKind::Lost);
+    broken_claim(recharge(&a)).await.finish(&1).await.unwrap();
     assert_eq!(offer(recharge(&b), 2).await.unwrap(), Outcome::Replayed(1));
 }
 
