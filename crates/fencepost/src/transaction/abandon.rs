@@ -19,9 +19,10 @@ pub(super) const MYSQL: &str = "ROLLBACK; START TRANSACTION READ ONLY";
 const SQLITE: &str = "CREATE TEMP TABLE IF NOT EXISTS fencepost_refused (nothing_yet)";
 
 /// After a fence that did not pass. No savepoint takes the caller back to before this.
-pub(super) async fn unfenced(session: &mut dyn Session) -> Result<(), Failure> {
+pub(super) async fn unfenced(session: &mut dyn Session, may_retry: bool) -> Result<(), Failure> {
     let message = match session.dialect() {
         Dialect::Sqlite => return sqlite(session).await,
+        Dialect::MySql if may_retry => MYSQL.to_owned(),
         // The driver's savepoints are not set again: their loss is all that tells outer callers.
         Dialect::MySql => format!("{MYSQL}; SAVEPOINT {REFUSED}"),
         Dialect::Postgres => (1..session.depth()).fold(POSTGRES.to_owned(), |message, depth| {

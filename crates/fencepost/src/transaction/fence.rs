@@ -47,11 +47,10 @@ impl Held {
         let is_news = error.kind() == ErrorKind::Lost && self.check().is_ok();
         // The guard ends last, since `run` then drops this future at its next wait.
         let _ending = is_news.then(|| EndOnDrop(self));
-        let is_refusal = matches!(
-            error.kind(),
-            ErrorKind::Lost | ErrorKind::Incompatible | ErrorKind::RetryTransaction
-        );
-        if is_refusal && let Err(failure) = abandon::unfenced(session).await {
+        let may_retry = error.kind() == ErrorKind::RetryTransaction;
+        let is_refusal =
+            may_retry || matches!(error.kind(), ErrorKind::Lost | ErrorKind::Incompatible);
+        if is_refusal && let Err(failure) = abandon::unfenced(session, may_retry).await {
             return Err(error.noting(format_args!("and roll back: {}", failure.message)));
         }
         Err(error)

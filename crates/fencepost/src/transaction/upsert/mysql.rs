@@ -4,7 +4,8 @@
 //!
 //! At REPEATABLE READ, a write goes to the latest row while plain reads stay in their snapshot.
 //! MariaDB can be asked to refuse a row that has changed since. Elsewhere we read the row both
-//! ways and compare, which takes the snapshot if there was none.
+//! ways and compare. That takes the snapshot if there was none, which would leave the caller's
+//! reads stale after a later wait, so it is skipped if the transaction cannot have read yet.
 
 use std::time::Duration;
 
@@ -86,8 +87,9 @@ async fn check_engine(upsert: &Upsert, session: &mut dyn Session) -> Result<(), 
     outcome
 }
 
-/// All that is sent for one write. Its values are pairs of [`versions`] if the server cannot
-/// check the snapshot, then the [`PROBE`]'s count, and last whether the row was written.
+/// All that is sent for one write. Its last values are the [`PROBE`]'s count and whether the row
+/// was written. If the server cannot check the snapshot, pairs of [`versions`] come before them,
+/// or for a claim any value, if they are worth reading.
 struct Message {
     wait: Option<Duration>,
     /// One without `innodb_snapshot_isolation`, which came in 10.6.18, 10.11.8 and 11.4.2.
@@ -104,16 +106,40 @@ impl Message {
                 let ([lock, read], counted) = (self.steps(upsert), self.comparison(counter));
                 [lock, counted, read, self.unless_checked(&write(counter))].concat()
             }
-            Purpose::Claim => self.unless_checked("SELECT 0"),
+            Purpose::Claim => self.unless_checked("SELECT 0 FROM DUAL WHERE @fencepost_has_read"),
         };
         let (limit, restore) = self.wait.map_or((String::new(), ""), |it| (limit(it), RESTORE));
+        let [before, after] = self.tracking();
         format!(
-            "{limit} {comparison} {} {}; {restore} {PROBE} \
-             SELECT {} FROM {table} WHERE name = {name} FOR UPDATE",
+            "{limit} {before} {comparison} {} {}; {restore} {PROBE} \
+             SELECT {} FROM {table} WHERE name = {name} FOR UPDATE; {after}",
             self.settings(),
             write(upsert),
             upsert.in_our_format(&upsert.proof),
         )
+    }
+
+    /// What goes before and after the write, to know whether the transaction may have a snapshot.
+    ///
+    /// The session's count rises with each statement on an InnoDB table, and with a savepoint once
+    /// the transaction has used one. So there is no snapshot if a savepoint leaves the count as it
+    /// was, or if the count is still that at the end of a call that found none.
+    fn tracking(&self) -> [String; 2] {
+        let schema = if self.is_old_mariadb { "information_schema" } else { "performance_schema" };
+        let count = format!(
+            "(SELECT SUM(variable_value) FROM {schema}.session_status \
+             WHERE variable_name IN ('Handler_commit', 'Handler_rollback', 'Handler_savepoint'))"
+        );
+        let before = [
+            &format!("SET @fencepost_count = {count}"),
+            "SAVEPOINT fencepost_probe",
+            &format!(
+                "SET @fencepost_has_read = \
+                 (@fencepost_count = @fencepost_unread OR @fencepost_count = {count}) IS NOT TRUE"
+            ),
+        ];
+        let after = format!("SET @fencepost_unread = IF(@fencepost_has_read, NULL, {count})");
+        [before.map(|it| self.unless_checked(it)).concat(), self.unless_checked(&after)]
     }
 
     fn comparison(&self, upsert: &Upsert) -> String {
@@ -173,7 +199,7 @@ fn write(upsert: &Upsert) -> String {
     format!("{insert} ON DUPLICATE KEY UPDATE {assignments}")
 }
 
-/// Queries for the row's latest version, and for the one in the snapshot.
+/// Queries for the row's latest version, and for the one in the snapshot if there may be one.
 fn versions(upsert: &Upsert) -> [String; 2] {
     let Upsert { table, name, .. } = upsert;
     let column = match upsert.purpose {
@@ -182,7 +208,10 @@ fn versions(upsert: &Upsert) -> [String; 2] {
         Purpose::Claim => "attempt",
     };
     ["FOR UPDATE", ""].map(|way| {
-        format!("SELECT COALESCE(MAX({column}), -1) FROM {table} WHERE name = {name} {way}")
+        format!(
+            "SELECT COALESCE(MAX({column}), -1) FROM {table} \
+             WHERE name = {name} AND @fencepost_has_read {way}"
+        )
     })
 }
 

@@ -155,7 +155,7 @@ pub(crate) async fn waiting_before_the_first_read_needs_no_retry(bench: &Bench) 
         enter(call, &mut holder, call, &older).await.unwrap();
         let balance = credit(&mut holder).await.unwrap();
         enter("once", &mut tx, "another", &newer).await.unwrap();
-        // Oracle's MySQL takes the snapshot with the first lock.
+        // On Oracle's MySQL, a lock after other statements takes the snapshot.
         if !(KIND == Kind::MySql && testkit::sql::MySql::is_oracle()) {
             lock(&mut tx, "another").await.unwrap();
         }
@@ -167,6 +167,63 @@ pub(crate) async fn waiting_before_the_first_read_needs_no_retry(bench: &Bench) 
         assert_eq!(number(&mut *tx, BALANCE).await.unwrap(), balance, "{call}");
         tx.rollback().await.unwrap();
     }
+}
+
+/// At each database's default level.
+pub(crate) async fn calls_in_a_row_need_no_retry(bench: &Bench) {
+    for call in ["lock", "timed lock", "fence", "once"] {
+        let (guard, _) = rivals(call).await;
+        let mut holder = bench.begin().await;
+        lock(&mut holder, "busy").await.unwrap();
+        let mut tx = bench.begin().await;
+        let rest = async |tx: &mut Tx<'_>| {
+            lock(tx, "free").await?;
+            lock(tx, "busy").await?;
+            bench.execute("UPDATE accounts SET balance = balance + 1").await;
+            number(&mut **tx, BALANCE).await
+        };
+        let reading = async {
+            if call == "once" {
+                return Ok(once(&mut tx, "sale", "1").run(rest).await?.into_inner());
+            }
+            enter(call, &mut tx, call, &guard).await?;
+            rest(&mut tx).await
+        };
+        let (balance, ()) = tokio::join!(reading, async {
+            bench.until_blocked(1).await;
+            holder.commit().await.unwrap();
+        });
+        assert_eq!(balance.expect(call), bench.balance().await, "{call}");
+        tx.commit().await.unwrap();
+    }
+}
+
+/// At each database's default level.
+pub(crate) async fn a_read_after_the_callers_own_row_lock_is_fresh(bench: &Bench) {
+    let mut stale = Vec::new();
+    for call in ["lock", "timed lock", "fence", "once", "once"] {
+        let mut tx = bench.begin().await;
+        enter(call, &mut tx, call, &rivals(call).await.0).await.unwrap();
+        bench.execute("UPDATE accounts SET balance = balance + 1").await;
+        let locked = number(&mut *tx, &format!("{BALANCE} FOR UPDATE")).await.unwrap();
+        if number(&mut *tx, BALANCE).await.unwrap() != locked {
+            stale.push(call);
+        }
+        tx.commit().await.unwrap();
+    }
+    assert!(stale.is_empty(), "{stale:?}");
+}
+
+pub(crate) async fn a_fence_inside_once_can_ask_for_a_retry(bench: &Bench) {
+    let (guard, _) = rivals("stock").await;
+    let mut late = bench.begin_at(&KIND.levels()[1]).await.unwrap();
+    number(&mut *late, BALANCE).await.unwrap();
+    let mut earlier = bench.begin().await;
+    guard.fence(&mut earlier).await.unwrap();
+    earlier.commit().await.unwrap();
+    let sale = once(&mut late, "sale", "1").run(async |tx| guard.fence(tx).await);
+    assert_eq!(kind(sale.await), ErrorKind::RetryTransaction);
+    guard.check().unwrap();
 }
 
 pub(crate) async fn pruning_passes_over_a_held_lock(bench: &Bench) {
