@@ -181,7 +181,7 @@ fn settle(
     let (sender, mut settled) = oneshot::channel();
     client.driver().spawn(async move {
         let outcome = write(&stake).await;
-        let _ = sender.send((outcome, stake.guard));
+        drop(sender.send((outcome, stake.guard)));
     });
     Box::pin(async move {
         let reply = tokio::select! {
