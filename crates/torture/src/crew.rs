@@ -10,13 +10,13 @@ use testkit::process::{Talker, skew_clock};
 use tokio::time::sleep;
 
 use crate::THIS_PROGRAM;
-use crate::history::{Event, WorkerId, now};
+use crate::history::{Event, LEASE, WorkerId, now};
 use crate::link::{Link, LinkFault};
 use crate::stores::Target;
 use crate::worker::{self, Brief};
 
-/// How long a worker gets to begin its probes of run-once, for the fault to land among them.
-const PROBE_LEAD: Duration = Duration::from_millis(100);
+/// A fault waits for so many probes of run-once, by when the next ones are at every step.
+const PROBES_FIRST: usize = 18;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum WorkerFault {
@@ -111,9 +111,23 @@ impl Seat<'_> {
     pub(crate) async fn suffer(&self, fault: WorkerFault, duration: Duration, rng: Rng) {
         let order = |line| self.worker.borrow().1.send(line);
         order(worker::PROBE);
-        sleep(PROBE_LEAD).await;
+        self.wait_for_probes().await;
         // A fault is in place by the time that it first waits.
         tokio::join!(biased; self.undergo(fault, duration, rng), async { order(worker::END_PROBE) });
+    }
+
+    /// Another fault may be keeping them from ending, so it waits for half a lease at most.
+    async fn wait_for_probes(&self) {
+        self.collect();
+        let (worker, known) = (self.worker_id(), self.crew.history.borrow().len());
+        let is_probe =
+            |event: &&Event| matches!(event, Event::Withdrawn { id, .. } if id.0 == worker);
+        let ended = || self.crew.history.borrow()[known..].iter().filter(is_probe).count();
+        let deadline = now() + LEASE / 2;
+        while ended() < PROBES_FIRST && now() < deadline {
+            sleep(Duration::from_millis(20)).await;
+            self.collect();
+        }
     }
 
     async fn undergo(&self, fault: WorkerFault, duration: Duration, mut rng: Rng) {

@@ -8,6 +8,8 @@ use crate::history::{Event, Fault, LEASE, Time, WorkerId};
 /// A worker that works is granted something far more often. One that is not may be short of a
 /// processor, which no fault records.
 const SILENCE: Duration = LEASE.checked_div(4).unwrap();
+/// Only a grant that came this quickly shows that renewals could have too.
+const PROMPT: Duration = LEASE.checked_div(10).unwrap();
 /// Connections that a fault has broken take a while to be given up.
 const AFTERMATH: Duration = LEASE;
 /// A worker that has had no trouble for this long has sent all that it owed the store.
@@ -24,7 +26,9 @@ impl Troubles {
     pub(super) fn of(history: &[Event], faults: &[&Fault]) -> Self {
         let mut grants = HashMap::<_, Vec<_>>::new();
         for event in history {
-            if let Event::Granted(grant) = event {
+            if let Event::Granted(grant) = event
+                && grant.at < grant.asked + PROMPT
+            {
                 grants.entry(grant.id.0).or_default().push(grant.at);
             }
         }

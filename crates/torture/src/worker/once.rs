@@ -79,6 +79,7 @@ impl Hand<'_> {
     }
 
     pub(super) async fn keep_probing(mut self, probes: &Probes) {
+        let mut usual = Duration::from_millis(15);
         loop {
             probes.started.notified().await;
             while probes.is_on.get() {
@@ -86,9 +87,13 @@ impl Hand<'_> {
                 sleep(self.up_to_millis(10)).await;
                 let key = format!("probe of {}", self.witness.next_id());
                 let cancelled = self.rng.u8(..4) == 0;
-                let patience = if cancelled { self.up_to_millis(15) } else { Duration::MAX };
+                let patience =
+                    if cancelled { usual.mul_f64(self.rng.f64()) } else { Duration::MAX };
                 let started = now();
                 let outcome = timeout(patience, self.probe(&key)).await;
+                if let Ok(Ok(())) = outcome {
+                    usual = now() - started;
+                }
                 if !matches!(outcome, Ok(Ok(()))) || now() > started + UNDISTURBED {
                     probes.disturbed.borrow_mut().push(key);
                 }
