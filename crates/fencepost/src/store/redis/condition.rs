@@ -11,6 +11,8 @@ use super::info::Info;
 use super::settings::Address;
 use crate::error::{Error, Result};
 
+/// The percentage of its memory from which a server may evict at any moment.
+const FULL: u64 = 95;
 const OR_IGNORE: &str = "or, for a throwaway server, add ignore_data_loss=true to the URL";
 
 pub(super) struct Condition {
@@ -154,7 +156,7 @@ impl Condition {
             end.filter(|end| *end > now).map(|end| (end - now).as_millis().div_ceil(1000))
         };
         let info = self.info.as_ref().filter(|_| self.lease.is_some());
-        let cause = if let Some((info, percent)) = info.zip(info.and_then(Info::fullness)) {
+        let cause = if let Some((info, percent)) = info.zip(info.and_then(|it| it.fullness(FULL))) {
             format!(
                 "has used {percent}% of maxmemory and may evict locks ({}), so nothing is granted: \
                  make room, set maxmemory-policy noeviction",

@@ -202,6 +202,7 @@ async fn ask_cluster(connection: &Connection, address: &Address) -> Result<Repor
             slots: parse(first.clone())?..=parse(last.clone())?,
             primary: nodes.first().ok_or_else(failure::unexpected)?.clone(),
             replicas: if nodes.len() > 1 { Verdict::Following } else { Verdict::Gone },
+            candidates: nodes.len().saturating_sub(1).try_into().ok(),
             confirmed_at: None,
         });
         report.members.extend(nodes);

@@ -24,6 +24,8 @@ pub(super) struct Info {
     pub was_promoted: bool,
     /// The one that is furthest along.
     pub replica: Option<Replica>,
+    /// How many of them are current.
+    pub current_replicas: Option<u16>,
 }
 
 pub(super) fn field<'a>(text: &'a str, name: &str) -> Option<&'a str> {
@@ -46,6 +48,11 @@ impl Info {
         });
         let has_written = count("master_repl_offset") > 0;
         let replicas = text.lines().filter_map(|line| replica(line, has_written));
+        let current = replicas.clone().filter(|replica| *replica == Replica::Current).count();
+        let replica = match (replicas.max(), number(text, "connected_slaves")) {
+            (None, Some(0)) => Some(Replica::Absent),
+            (best, _) => best,
+        };
         Self {
             is_standalone: [word("redis_mode"), word("server_mode")].contains(&"standalone"),
             run_id: word("run_id").to_owned(),
@@ -57,10 +64,8 @@ impl Info {
             evicted: count("evicted_keys"),
             history: word("master_replid").to_owned(),
             was_promoted: word("master_replid2").contains(|digit| digit != '0'),
-            replica: match (replicas.max(), number(text, "connected_slaves")) {
-                (None, Some(0)) => Some(Replica::Absent),
-                (best, _) => best,
-            },
+            replica,
+            current_replicas: replica.and(current.try_into().ok()),
         }
     }
 
@@ -69,11 +74,10 @@ impl Info {
         !matches!(&*self.policy, "" | "noeviction") && (self.max_memory > 0 || self.evicted > 0)
     }
 
-    /// The percentage of its memory in use, if it may be evicting. One that has evicted sinks
-    /// below its limit whenever a large key or a client's buffer goes.
-    pub(super) fn fullness(&self) -> Option<u64> {
+    /// The percentage of its memory in use, if that is at least `least` and it may evict.
+    pub(super) fn fullness(&self, least: u64) -> Option<u64> {
         let percent = self.used_memory.saturating_mul(100).checked_div(self.max_memory)?;
-        (self.may_evict() && percent >= if self.evicted > 0 { 80 } else { 95 }).then_some(percent)
+        (self.may_evict() && percent >= least).then_some(percent)
     }
 }
 
@@ -136,7 +140,7 @@ mod tests {
                      slave0:state=online,lag=[0-9]{0,20}\n|\\PC{0,9}\n){0,9}",
         ) {
             let info = Info::parse(&text);
-            prop_assert!(info.fullness().is_none() || info.may_evict());
+            prop_assert!(info.fullness(0).is_none() || info.may_evict());
         }
     }
 }

@@ -23,6 +23,7 @@ mod scripts;
 mod sentinel;
 mod settings;
 mod survey;
+mod tally;
 mod tickets;
 mod tls;
 mod topology;

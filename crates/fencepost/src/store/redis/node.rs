@@ -103,7 +103,7 @@ impl Node {
     pub(super) fn acks(&self) -> u16 {
         match self.common.settings.replicas {
             Replicas::Exactly(count) => count,
-            Replicas::Auto => self.state().replication.must_wait().into(),
+            Replicas::Auto => self.state().replication.acks(),
         }
     }
 
@@ -166,6 +166,8 @@ impl Node {
         if let Some(best) = info.as_ref().and_then(|info| info.replica) {
             self.saw_replica(best);
         }
+        let current = info.as_ref().and_then(|info| info.current_replicas);
+        self.state().replication.tally.seen_by_primary(current, Instant::now());
         self.take(info, reconnected);
         Ok(())
     }

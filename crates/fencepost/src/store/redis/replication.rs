@@ -7,8 +7,10 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+use super::tally::Tally;
+
 /// Longer than the sentinels take to hear of a promotion.
-const MARGIN: Duration = Duration::from_millis(1500);
+pub(super) const MARGIN: Duration = Duration::from_millis(1500);
 
 /// A replica as its primary sees it, from the worst to the best.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -45,14 +47,28 @@ pub(super) struct Replication {
     is_excused: bool,
     /// An unwatched server has refused `WAIT`.
     pub cannot_wait: bool,
+    pub tally: Tally,
 }
 
 impl Replication {
     pub(super) fn new(verdict: Verdict) -> Self {
-        Self { verdict, best: None, alone_since: None, is_excused: false, cannot_wait: false }
+        let tally = Tally::default();
+        Self {
+            verdict,
+            best: None,
+            alone_since: None,
+            is_excused: false,
+            cannot_wait: false,
+            tally,
+        }
     }
 
-    pub(super) fn must_wait(&self) -> bool {
+    /// How many replicas must acknowledge a write.
+    pub(super) fn acks(&self) -> u16 {
+        if self.must_wait() { self.tally.needed() } else { 0 }
+    }
+
+    fn must_wait(&self) -> bool {
         match (self.verdict, self.best) {
             (Verdict::Unwatched, None) => false,
             _ => !self.is_excused && !self.cannot_wait,
@@ -61,7 +77,7 @@ impl Replication {
 
     /// Whether writes are stuck until the deployment confirms the primary.
     pub(super) fn needs_confirming(&self) -> bool {
-        self.alone_since.is_some() && self.must_wait()
+        (self.alone_since.is_some() || self.tally.needs_confirming()) && self.must_wait()
     }
 
     pub(super) fn seen_by_primary(&mut self, best: Option<Replica>, now: Instant) {
@@ -71,13 +87,18 @@ impl Replication {
 
     pub(super) fn seen_by_deployment(&mut self, verdict: Verdict, now: Instant) {
         self.verdict = verdict;
+        if verdict == Verdict::Unknown {
+            self.tally.doubt();
+        }
         self.update(now);
     }
 
     /// The primary was in touch with the majority at this moment, or later.
     pub(super) fn confirmed(&mut self, at: Instant) {
-        self.is_excused |= self.verdict != Verdict::Unknown
-            && self.alone_since.is_some_and(|since| at > since + MARGIN);
+        if self.verdict != Verdict::Unknown {
+            self.is_excused |= self.alone_since.is_some_and(|since| at > since + MARGIN);
+            self.tally.confirmed(at);
+        }
     }
 
     fn update(&mut self, now: Instant) {

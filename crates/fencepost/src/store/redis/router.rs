@@ -287,8 +287,9 @@ impl Router {
         let is_unaided = self.topology.finds_replicas_unaided();
         let mut acks = 0;
         for _ in 0..turns {
-            let wait = redis::cmd("WAIT").arg(node.acks()).arg(self.ack_time.as_millis()).take();
-            acks = match connection.query::<u64>(&wait).await {
+            let asked = node.acks();
+            let wait = redis::cmd("WAIT").arg(asked).arg(self.ack_time.as_millis()).take();
+            acks = match connection.query::<u16>(&wait).await {
                 Ok(acks) => acks,
                 // Nobody has asked for replicas, and the server or the user cannot have them.
                 Err(error) if is_unaided && !error.is_transient() => {
@@ -301,8 +302,9 @@ impl Router {
                 }
                 Err(error) => return Err(error),
             };
+            node.state().replication.tally.acknowledged(acks, asked, Instant::now());
             // The primary may have been excused meanwhile.
-            if acks >= u64::from(node.acks()) {
+            if acks >= node.acks() {
                 return Ok(());
             }
             node.doubt();

@@ -42,7 +42,8 @@ pub(super) async fn ask(
     })?;
     let has_quorum = !has_error(&quorum, "NOQUORUM");
     // To a sentinel that is cut off, replicas look down just when one is about to take over.
-    let is_informed = caught_up && parse::<String>(quorum).is_ok();
+    let is_quorate = parse::<String>(quorum).is_ok();
+    let is_informed = caught_up && is_quorate;
     let summary = parse::<Peer>(summary).unwrap_or_default();
     // One with `replica-announced no` is counted but not listed, and can be promoted all the same.
     let replicas = parse::<Vec<Peer>>(replicas).ok();
@@ -54,10 +55,20 @@ pub(super) async fn ask(
         Some(all) if all.iter().all(is_behind) => Verdict::Behind,
         _ => Verdict::Following,
     };
-    let age = last_confirmed(&summary, replicas.as_deref(), parse(sentinels).ok());
+    let sentinels = parse::<Vec<Peer>>(sentinels).ok();
+    let can_confirm = sentinels.is_some() && (is_quorate || !has_quorum);
+    let age = last_confirmed(&summary, replicas.as_deref(), sentinels);
+    // A new client need not wait to see for itself that the primary has outlived these.
+    let is_lost = |replica: &&Peer| {
+        let outlived = age.is_some_and(|age| absence(replica) > age.saturating_add(SURELY_MS));
+        is_informed && (outlived || is_down(replica))
+    };
+    let lost = replicas.iter().flatten().filter(is_lost).count() as u64;
+    let candidates = number(&summary, "num-slaves").filter(|_| can_confirm);
+    let candidates = candidates.and_then(|all| all.saturating_sub(lost).try_into().ok());
     let confirmed_at = age.and_then(|age| asked_at.checked_sub(Duration::from_millis(age)));
     let shard = Shard::whole(Address::announced(&host, port, address), verdict);
-    Ok((Shard { confirmed_at, ..shard }, has_quorum))
+    Ok((Shard { candidates, confirmed_at, ..shard }, has_quorum))
 }
 
 /// How many milliseconds ago the sentinel had heard both the primary and those without whom it
@@ -81,6 +92,11 @@ fn number(peer: &Peer, field: &str) -> Option<u64> {
 
 fn silence(peer: &Peer) -> u64 {
     number(peer, "last-ok-ping-reply").unwrap_or(u64::MAX)
+}
+
+/// For how many milliseconds the replica has been silent, or without its primary.
+fn absence(replica: &Peer) -> u64 {
+    silence(replica).max(number(replica, "master-link-down-time").unwrap_or(0))
 }
 
 fn is_down(replica: &Peer) -> bool {

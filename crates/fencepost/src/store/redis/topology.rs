@@ -9,6 +9,7 @@ use super::keys::SLOTS;
 use super::node::{Common, Node};
 use super::replication::Verdict;
 use super::settings::{Address, Deployment, Replicas, Settings};
+use super::tally::SHORTEST_LEASE;
 use crate::error::{Error, Result};
 use crate::store::Event;
 use crate::sync::lock;
@@ -19,6 +20,8 @@ pub(super) struct Shard {
     pub slots: RangeInclusive<u16>,
     pub primary: Address,
     pub replicas: Verdict,
+    /// How many replicas could be promoted, if we can also tell when the primary may do with fewer.
+    pub candidates: Option<u16>,
     /// When the primary was last known to be in touch with whoever could replace it.
     pub confirmed_at: Option<Instant>,
 }
@@ -33,7 +36,7 @@ type Route = (RangeInclusive<u16>, Arc<Node>);
 
 impl Shard {
     pub(super) fn whole(primary: Address, replicas: Verdict) -> Self {
-        Self { slots: 0..=SLOTS - 1, primary, replicas, confirmed_at: None }
+        Self { slots: 0..=SLOTS - 1, primary, replicas, candidates: None, confirmed_at: None }
     }
 }
 
@@ -73,6 +76,8 @@ impl Topology {
             let node = self.find_or_add(&mut nodes, shard.primary);
             let mut state = node.state();
             state.replication.seen_by_deployment(shard.replicas, Instant::now());
+            let candidates = shard.candidates.filter(|_| self.common.lease >= SHORTEST_LEASE);
+            state.replication.tally.seen_by_deployment(candidates, Instant::now());
             shard.confirmed_at.inspect(|at| state.replication.confirmed(*at));
             drop(state);
             routes.push((shard.slots, node));

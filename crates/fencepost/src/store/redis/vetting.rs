@@ -25,6 +25,9 @@ const WITNESS_TIME: Duration = Duration::from_secs(1);
 const ANSWER_TIME: Duration = Duration::from_secs(1);
 /// How long a replica has to show itself, where the primary does not list them.
 const REPLICA_PROBE_MS: u64 = 20;
+/// A server that is evicting sinks to about this percentage of its memory when a large key or a
+/// client's buffer goes.
+const LATELY_FULL: u64 = 80;
 
 struct Vetting<'a> {
     topology: &'a Topology,
@@ -107,7 +110,7 @@ impl Vetting<'_> {
     async fn date(&self, count: u64, is_witness: bool) -> Result<Option<Instant>> {
         let info = self.node.state().condition.info.clone();
         // A full server keeps evicting, and the next client need not wait to hear that.
-        let is_recent = is_witness || info.is_some_and(|info| info.fullness().is_some());
+        let is_recent = is_witness || info.is_some_and(|info| info.fullness(LATELY_FULL).is_some());
         let note = self.notice(keys::EVICTED, Some(count), is_recent.then_some(0)).await?;
         Ok(note.and_then(|note| note.pause))
     }

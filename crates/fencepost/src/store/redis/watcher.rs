@@ -99,7 +99,10 @@ async fn look(topology: &Topology, node: &Node, connection: &Connection) -> Resu
 /// Finds out when a cluster's primary last heard from a majority of those that could replace it.
 async fn confirm(node: &Node, connection: &Connection) -> Result<()> {
     let asked_at = Instant::now();
-    let Some(table) = vetting::cluster_nodes(connection).await? else { return Ok(()) };
+    let Some(table) = vetting::cluster_nodes(connection).await? else {
+        node.state().replication.tally.cannot_confirm = true;
+        return Ok(());
+    };
     let (seconds, micros): (u64, u64) = connection.query(&redis::cmd("TIME")).await?;
     let now = seconds.saturating_mul(1000).saturating_add(micros / 1000);
     let age = members::majority_heard(&table, now).map(Duration::from_millis);

@@ -244,14 +244,20 @@ async fn a_failover_in_the_middle_of_a_migration_admits_no_second_holder(layout:
 
 #[tokio::test]
 #[ignore = "needs redis-server: run scripts/test"]
-async fn a_replica_that_dies_costs_no_lock_at_the_default_settings() {
-    let (cluster, url) = launch_cluster(Layout::Plain, 1).await;
+async fn replicas_that_die_cost_no_lock_at_the_default_settings() {
+    let (cluster, url) = launch_cluster(Layout::Plain, 2).await;
     for node in cluster.nodes() {
         node.run(&["CONFIG", "SET", "cluster-node-timeout", "15000"]).await;
     }
     let client = Client::connect(url).await.unwrap();
     let guard = lock(&client, "job").await;
-    cluster.replica_of("job").await.stop().await;
-    until_granting(&client, "{job}other").await;
+    let primary = cluster.primary_of("job").await;
+    for node in cluster.nodes() {
+        if node.info("master_port").await == Some(primary.address().port().to_string()) {
+            node.stop().await;
+            until_granting(&client, "{job}other").await;
+        }
+    }
+    assert_eq!(primary.info("connected_slaves").await.unwrap(), "0");
     guard.check().unwrap();
 }

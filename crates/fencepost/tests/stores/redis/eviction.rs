@@ -75,6 +75,21 @@ async fn a_full_cache_grants_nothing_and_one_with_room_works() {
     use_everything(&server.url()).await;
 }
 
+#[tokio::test]
+#[ignore = "needs redis-server: run scripts/test"]
+async fn a_well_filled_cache_works_once_it_has_stopped_evicting() {
+    let server = Server::launch(cache("volatile-lru")).await;
+    server.run(&["SET", "entry", "x", "EX", "600"]).await;
+    evict_all(&server).await;
+    server.run(&["SETRANGE", "ballast", "30000000", "x"]).await;
+    let used: u64 = server.info("used_memory").await.unwrap().parse().unwrap();
+    server.run(&["CONFIG", "SET", "maxmemory", &(used * 100 / 85).to_string()]).await;
+    let client = connect(&server.url(), SHORT).await;
+    outage(&client, "job", "evicted").await;
+    until_granting(&client, "job").await;
+    assert!(!is_busy(&connect(&server.url(), SHORT).await, "other").await);
+}
+
 async fn records_outlive_their_eviction(url: &str, servers: &[Server]) {
     let client = connect(url, SHORT).await;
     let long = |key: usize| {

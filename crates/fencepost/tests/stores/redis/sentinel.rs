@@ -108,6 +108,20 @@ async fn nothing_is_granted_on_a_primary_that_is_cut_off_with_one_sentinel() {
     assert!(replicas[0].iter().any(|field| field == "s-down-time"), "{replicas:?}");
 }
 
+/// The majority could promote the other replica, which would lack the grant.
+#[tokio::test]
+#[ignore = "needs redis-server: run scripts/test"]
+async fn nor_on_one_that_is_cut_off_with_one_of_two_replicas() {
+    let servers = Sentinel::launch(Options::new(), 2).await;
+    let [near, far @ ..] = servers.sentinels() else { unreachable!() };
+    let url = servers.url_through(&[near.address()]);
+    let client = connect(&url, LONG).await;
+    servers.servers()[2..].iter().chain(far).for_each(Server::pause);
+    let error = client.mutex("job").lock().timeout(2 * SHORT + SHORT / 2).await.unwrap_err();
+    assert_error(&error, ErrorKind::Unreachable, "1 of the 2 replicas");
+    outage(&connect(&url, LONG).await, "other", "1 of the 2 replicas").await;
+}
+
 #[tokio::test]
 #[ignore = "needs redis-server: run scripts/test"]
 async fn a_primary_that_goes_silent_is_left() {
@@ -183,8 +197,8 @@ async fn an_old_primary_that_comes_back_costs_no_lock() {
 
 #[tokio::test]
 #[ignore = "needs redis-server: run scripts/test"]
-async fn a_replica_that_goes_silent_costs_no_lock_at_the_default_settings() {
-    let servers = Sentinel::launch(Options::new(), 1).await;
+async fn replicas_that_go_silent_cost_no_lock_at_the_default_settings() {
+    let servers = Sentinel::launch(Options::new(), 2).await;
     for sentinel in servers.sentinels() {
         sentinel
             .run(&["SENTINEL", "SET", Sentinel::NAME, "down-after-milliseconds", "30000"])
@@ -193,6 +207,12 @@ async fn a_replica_that_goes_silent_costs_no_lock_at_the_default_settings() {
     let client = Client::connect(servers.url()).await.unwrap();
     let guard = lock(&client, "job").await;
     servers.servers()[1].pause();
+    until_granting(&client, "other").await;
+    wait::until("a newcomer is not held up", || async {
+        Client::connect(servers.url()).await.unwrap().mutex("new").try_lock().await.is_ok()
+    })
+    .await;
+    servers.servers()[2].pause();
     until_granting(&client, "other").await;
     guard.check().unwrap();
 }
