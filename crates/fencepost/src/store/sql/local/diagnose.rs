@@ -35,7 +35,7 @@ fn open_to_all(directory: &Path) -> Option<Finding> {
 
 fn filesystem(directory: &Path) -> Option<Finding> {
     Some(match Filesystem::of(directory) {
-        Filesystem::Disk => return None,
+        Filesystem::Disk | Filesystem::Overlay => return None,
         Filesystem::Memory => Finding::new(
             "persistence",
             Severity::Warning,

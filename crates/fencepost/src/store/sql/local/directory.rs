@@ -31,6 +31,12 @@ pub(super) fn of(url: &StoreUrl) -> Result<PathBuf> {
     std::path::absolute(&path).map_err(|error| unusable(&path, &error))
 }
 
+/// The path, or else the closest one above it that exists.
+#[cfg(unix)]
+pub(super) fn nearest(path: &Path) -> &Path {
+    path.ancestors().find(|path| path.exists()).unwrap_or(path)
+}
+
 /// Creates it for this user alone. One that exists keeps its mode, so that users can share it.
 pub(super) fn create(directory: &Path) -> io::Result<()> {
     let mut builder = DirBuilder::new();

@@ -7,6 +7,8 @@ use std::path::Path;
 pub(super) enum Filesystem {
     Disk,
     Memory,
+    /// The files of a container, which end with it.
+    Overlay,
     /// Other hosts may have it mounted too.
     Network(&'static str),
     Unknown,
@@ -42,6 +44,7 @@ impl Filesystem {
             0x6573_5546 => "FUSE",
             // tmpfs, ramfs
             0x0102_1994 | 0x8584_58f6 => return Self::Memory,
+            0x794c_7630 => return Self::Overlay,
             _ => return Self::Disk,
         })
     }

@@ -7,7 +7,7 @@ use std::fs::{self, File, TryLockError};
 use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, symlink};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::clients::Clients;
 use super::connection::{BUSY_PAUSE, Connection};
@@ -20,45 +20,62 @@ use crate::store::sql::failure::{Fault, to_error};
 use crate::store::sql::link::Link;
 use crate::store::sql::tables::FORMAT;
 
+/// The directory that the environment points to.
+pub(super) fn directory() -> Option<PathBuf> {
+    let state = dirs::state_dir().or_else(dirs::data_local_dir);
+    state.filter(|state| state.is_absolute()).map(|state| state.join("fencepost"))
+}
+
 pub(super) async fn unite(default: &Path, client: u64) -> Result<()> {
-    let Some(state) = dirs::state_dir().or_else(dirs::data_local_dir) else { return Ok(()) };
-    let former = state.join("fencepost");
-    // Under sudo, the environment may point to another user's directory.
-    let is_ours =
-        nearest(&former).is_some_and(|it| it.uid() == rustix::process::geteuid().as_raw());
-    if former == default || !former.is_absolute() || !is_ours {
+    let Some(former) = directory().filter(|former| former != default && is_ours(former)) else {
         return Ok(());
-    }
-    if !former.exists() {
+    };
+    // A volume, say, was chosen because it outlasts the home, or other containers have it too.
+    let filesystem = |path| Filesystem::of(directory::nearest(path));
+    let device = |path| directory::nearest(path).metadata().ok().map(|it| it.dev());
+    let home_is_temporary = matches!(filesystem(default), Filesystem::Memory | Filesystem::Overlay);
+    let is_temporary = filesystem(&former) == Filesystem::Memory || former.starts_with("/tmp");
+    let is_volume = device(&former) != device(default) && (home_is_temporary || !is_temporary);
+    let outlasts_home = is_volume && home_is_temporary && !default.is_symlink();
+    // Where these fail, version 0.1 could not have made a directory either.
+    if !former.exists() && (outlasts_home || is_volume && !default.exists()) {
+        let _ = directory::create(&former);
+    } else if !former.exists() {
         directory::create(default).map_err(|error| directory::unusable(default, &error))?;
-        // Where no link can be made, no directory can be either.
         let _ = link(&former, default);
     }
     let Some(former) = former.canonicalize().ok().filter(|real| is_apart(real, default)) else {
         return Ok(());
     };
-    carry_over(&former, default, client).await.map_err(|error| {
+    if is_volume && link(default, &former).is_ok() {
+        return Ok(());
+    }
+    let (from, to) = if outlasts_home { (default, &*former) } else { (&*former, default) };
+    carry_over(from, to, client).await.map_err(|error| {
         error.noting(format!(
-            "the locks and records in {former:?} are to move to {default:?}; to use either as it \
-             is, write local:/DIRECTORY"
+            "the locks and records in {from:?} are to move to {to:?}; to use either as it is, \
+             write local:/DIRECTORY"
         ))
     })
 }
 
-async fn carry_over(former: &Path, default: &Path, client: u64) -> Result<()> {
-    let unusable = |error| directory::unusable(former, &error);
-    let turn = File::open(former).map_err(unusable)?;
+/// Under sudo, the environment may point to another user's directory. A new volume is root's.
+fn is_ours(former: &Path) -> bool {
+    let owner = directory::nearest(former).metadata().ok().map(|it| it.uid());
+    owner == Some(rustix::process::geteuid().as_raw()) || (owner == Some(0) && !former.exists())
+}
+
+async fn carry_over(from: &Path, to: &Path, client: u64) -> Result<()> {
+    let unusable = |error| directory::unusable(from, &error);
+    let turn = File::open(from).map_err(unusable)?;
     while matches!(turn.try_lock(), Err(TryLockError::WouldBlock)) {
         tokio::time::sleep(BUSY_PAUSE).await;
     }
-    // A volume, say, was chosen because it outlasts the home or is faster.
-    let is_on_other_disk = Filesystem::of(former) != Filesystem::Memory
-        && nearest(former).map(|it| it.dev()) != nearest(default).map(|it| it.dev());
-    if !is_apart(former, default) || (is_on_other_disk && link(default, former).is_ok()) {
+    if !is_apart(from, to) {
         return Ok(());
     }
-    host::claim(former, client)?;
-    let mut source = Connection::open(former).await.map_err(|error| to_error(&error))?;
+    host::claim(from, client)?;
+    let mut source = Connection::open(from).await.map_err(|error| to_error(&error))?;
     // Nobody can join there from now on, and whoever waits to will find the files replaced.
     source.run("BEGIN IMMEDIATE").await.map_err(|error| to_error(&error))?;
     let format = numbers(&mut source, "SELECT MAX(version) FROM fencepost_format").await?.pop();
@@ -68,28 +85,28 @@ async fn carry_over(former: &Path, default: &Path, client: u64) -> Result<()> {
     }
     let query =
         format!("SELECT DISTINCT client FROM fencepost_tickets WHERE expires > {}", clock::wall());
-    let (owners, clients) = (numbers(&mut source, &query).await?, Clients::new(former));
+    let (owners, clients) = (numbers(&mut source, &query).await?, Clients::new(from));
     if owners.iter().any(|owner| !clients.is_dead(owner.cast_unsigned())) {
         source.close().await;
-        return link(default, former).map_err(|_| {
+        return link(to, from).map_err(|_| {
             Error::unreachable("locks are still held in the former default directory")
         });
     }
-    directory::create(default).map_err(|error| directory::unusable(default, &error))?;
+    directory::create(to).map_err(|error| directory::unusable(to, &error))?;
     if format.is_some() {
-        host::claim(default, client)?;
-        copy(former, default, client).await.map_err(|error| to_error(&error))?;
+        host::claim(to, client)?;
+        copy(from, to, client).await.map_err(|error| to_error(&error))?;
     }
-    let aside = former.with_extension(format!("moved-{client:016x}"));
-    let replaced = fs::rename(former, aside).and_then(|()| symlink(default, former));
+    let aside = from.with_extension(format!("moved-{client:016x}"));
+    let replaced = fs::rename(from, aside).and_then(|()| symlink(to, from));
     source.close().await;
     replaced.map_err(unusable)
 }
 
-/// Where both have a live record of one name, the default directory's stays.
-async fn copy(former: &Path, default: &Path, client: u64) -> sqlx::Result<()> {
-    let mut target = Box::new(Database::open(default.to_owned(), client).await?);
-    let (file, now) = (hex::encode(former.join(DATABASE).as_os_str().as_bytes()), clock::now());
+/// Where both have a live record of one name, that in `to` stays.
+async fn copy(from: &Path, to: &Path, client: u64) -> sqlx::Result<()> {
+    let mut target = Box::new(Database::open(to.to_owned(), client).await?);
+    let (file, now) = (hex::encode(from.join(DATABASE).as_os_str().as_bytes()), clock::now());
     for script in [
         format!("ATTACH CAST(x'{file}' AS TEXT) AS former"),
         "INSERT INTO main.fencepost_counters SELECT * FROM former.fencepost_counters WHERE true \
@@ -125,9 +142,4 @@ fn link(path: &Path, target: &Path) -> io::Result<()> {
 fn is_apart(former: &Path, default: &Path) -> bool {
     let identity = |path: &Path| path.metadata().ok().map(|it| (it.dev(), it.ino()));
     former.is_dir() && identity(former) != identity(default)
-}
-
-/// Of the path, or else of the closest directory above it that exists.
-fn nearest(path: &Path) -> Option<fs::Metadata> {
-    path.ancestors().find_map(|path| path.metadata().ok())
 }

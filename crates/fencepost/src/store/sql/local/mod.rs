@@ -15,6 +15,8 @@ mod former;
 mod home;
 mod host;
 mod presence;
+#[cfg(unix)]
+mod substitute;
 mod version;
 
 use std::fs::File;
@@ -44,6 +46,8 @@ struct Local {
     liveness: File,
     _presence: Presence,
     #[cfg(unix)]
+    _substitution: Option<Presence>,
+    #[cfg(unix)]
     waiters: Arc<Waiters>,
     /// Made at the first wait, which most short-lived clients never reach.
     #[cfg(unix)]
@@ -52,13 +56,19 @@ struct Local {
 
 pub(in crate::store) async fn connect(url: StoreUrl, context: Context) -> Result<Arc<dyn Store>> {
     let directory = directory::of(&url)?;
-    let (clients, client) = (Clients::new(&directory), context.identity.client);
+    let client = context.identity.client;
     version::check_linked()?;
     #[cfg(unix)]
-    if url.path.is_empty() {
+    let (directory, _substitution) = if !url.path.is_empty() {
+        (directory, None)
+    } else if let Some((substitute, presence)) = substitute::of(&directory)? {
+        (substitute, Some(presence))
+    } else {
         // Boxed, or its size would count in the future of every `connect`.
         Box::pin(former::unite(&directory, client)).await?;
-    }
+        (directory, None)
+    };
+    let clients = Clients::new(&directory);
     let unusable = |error| directory::unusable(&directory, &error);
     directory::create(&directory).map_err(unusable)?;
     host::claim(&directory, client)?;
@@ -71,6 +81,8 @@ pub(in crate::store) async fn connect(url: StoreUrl, context: Context) -> Result
         client,
         liveness,
         _presence,
+        #[cfg(unix)]
+        _substitution,
         #[cfg(unix)]
         waiters: waiters.clone(),
         #[cfg(unix)]

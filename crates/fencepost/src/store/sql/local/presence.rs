@@ -29,6 +29,17 @@ impl Presence {
         Self::at(regions(directory).map(|(file, region)| (file, files_byte(region, files))))
     }
 
+    /// Says, on a directory that all of them can see, what a client uses in place of `default`.
+    /// `None` if another is using something else.
+    #[cfg(unix)]
+    pub(super) fn of_substitute(place: &Path, default: &[u8], substitute: &[u8]) -> Option<Self> {
+        let region = region_of(default);
+        let byte = region + 1 + i64::from(digest(substitute));
+        let presence = Self::at(File::open(place).ok().map(|file| (file, byte)));
+        let is_alone = !presence.0.iter().any(|(file, _)| has_others(file, region, byte));
+        is_alone.then_some(presence)
+    }
+
     fn at(bytes: impl IntoIterator<Item = (File, i64)>) -> Self {
         Self(bytes.into_iter().inspect(|(file, byte)| system::lock(file, *byte, true)).collect())
     }
@@ -48,11 +59,15 @@ pub(super) fn has_client(directory: &Path, client: u64) -> bool {
 
 /// Whether some connection to this path has other files open than these.
 pub(super) fn has_other_files(directory: &Path, files: Files) -> bool {
-    regions(directory).any(|(file, region)| {
-        let byte = files_byte(region, files);
-        system::is_locked(&file, region..byte)
-            || system::is_locked(&file, byte + 1..region + REGION)
-    })
+    regions(directory).any(|(file, region)| has_others(&file, region, files_byte(region, files)))
+}
+
+fn has_others(file: &File, region: i64, byte: i64) -> bool {
+    system::is_locked(file, region..byte) || system::is_locked(file, byte + 1..region + REGION)
+}
+
+fn region_of(name: &[u8]) -> i64 {
+    (1 + i64::from(digest(name) >> 4)) * REGION
 }
 
 fn client_byte(client: u64) -> i64 {
@@ -69,8 +84,7 @@ fn files_byte(region: i64, files: Files) -> i64 {
 fn regions(directory: &Path) -> impl Iterator<Item = (File, i64)> {
     let real = directory.canonicalize().ok().filter(|real| !system::may_be_mount_point(real));
     let in_parent = real.and_then(|real| {
-        let place = digest(real.file_name()?.as_encoded_bytes()) >> 4;
-        Some((File::open(real.parent()?).ok()?, (1 + i64::from(place)) * REGION))
+        Some((File::open(real.parent()?).ok()?, region_of(real.file_name()?.as_encoded_bytes())))
     });
     File::open(directory).ok().map(|file| (file, 0)).into_iter().chain(in_parent)
 }

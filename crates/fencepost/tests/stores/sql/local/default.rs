@@ -1,7 +1,7 @@
 //! The default directory, and the one that the environment used to choose.
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use tempfile::TempDir;
@@ -41,6 +41,18 @@ impl User {
         peer::try_start(self.in_shell(peer::command(&[])), "local:", LONG).await
     }
 
+    /// A peer whose home is an empty filesystem of its own, mounted with `options`.
+    async fn container(&self, options: &str, state: Option<&Path>) -> Result<Talker, String> {
+        let script = format!("mount -t tmpfs -o {options} none \"$HOME\" && exec \"$0\" \"$@\"");
+        let wrapper = ["unshare", "--map-root-user", "--mount", "sh", "-c", &script];
+        let mut command = self.in_cron(peer::command(&wrapper));
+        // The wrapper makes it root, who needs an entry too.
+        fs::write(self.path(".passwd"), format!("root:x:0:0::{}:\n", self.0.path().display()))
+            .unwrap();
+        command.envs(state.map(|state| ("XDG_STATE_HOME", state)));
+        peer::try_start(command, "local:", LONG).await
+    }
+
     /// The exit code of the released command's attempt at `stock`.
     fn released_attempt(&self) -> Option<i32> {
         let mut command = self.in_shell(testkit::released::command());
@@ -74,6 +86,56 @@ async fn a_user_who_is_not_listed_needs_a_home_or_a_path() {
     without.env_remove("HOME");
     let error = peer::try_start(without, "local:", LONG).await.err().unwrap();
     assert!(error.starts_with("Invalid") && error.contains("local:/DIRECTORY"), "{error}");
+}
+
+#[tokio::test]
+async fn a_new_volume_is_shared_by_containers_and_outlasts_them() {
+    let (user, volume) = (User::new(), TempDir::new().unwrap());
+    let first = user.container("rw", Some(volume.path())).await.unwrap();
+    assert_eq!([first.ask("once paid").await, first.ask("try").await], ["ran", "held"]);
+    let second = user.container("rw", Some(volume.path())).await.unwrap();
+    assert_eq!([second.ask("once paid").await, second.ask("try").await], ["replayed", "busy"]);
+}
+
+#[tokio::test]
+async fn records_move_to_a_volume_from_a_home_that_does_not_last() {
+    let (user, volume) = (User(TempDir::new_in("/dev/shm").unwrap()), TempDir::new().unwrap());
+    let cron = user.cron().await;
+    assert_eq!(cron.ask("once paid").await, "ran");
+    let mut command = user.in_cron(peer::command(&[]));
+    command.env("XDG_STATE_HOME", volume.path());
+    let _holder = peer::holder(command, "local:", LONG).await;
+    assert_eq!(cron.ask("try").await, "busy");
+    let stranger = User::new();
+    let next = stranger.container("rw", Some(volume.path())).await.unwrap();
+    assert_eq!(next.ask("once paid").await, "replayed");
+}
+
+#[tokio::test]
+async fn with_a_read_only_home_the_environment_names_the_directory() {
+    let (user, volume) = (User::new(), TempDir::new().unwrap());
+    let holder = user.container("ro", Some(volume.path())).await.unwrap();
+    assert_eq!(holder.ask("try").await, "held");
+    assert_eq!(user.container("ro", Some(volume.path())).await.unwrap().ask("try").await, "busy");
+    let error = user.container("ro", None).await.err().unwrap();
+    assert!(error.starts_with("Refused") && error.contains("local:/DIRECTORY"), "{error}");
+}
+
+#[tokio::test]
+async fn but_only_one_at_a_time() {
+    let user = User::new();
+    // Not even root can make a directory in this home.
+    fs::write(user.path(".local"), "").unwrap();
+    let first = user.shell().await.unwrap();
+    let elsewhere = || {
+        let mut command = user.in_cron(peer::command(&[]));
+        command.env("HOME", user.path("elsewhere"));
+        peer::try_start(command, "local:", LONG)
+    };
+    let error = elsewhere().await.err().unwrap();
+    assert!(error.starts_with("Refused") && error.contains("another process"), "{error}");
+    first.kill();
+    elsewhere().await.unwrap();
 }
 
 #[tokio::test]
