@@ -25,6 +25,9 @@ pub(super) struct Fitness {
     pub findings: Vec<Finding>,
     /// Statements that yield no rows, and fail if an obstacle has come up since.
     pub recheck: String,
+    /// Tells the server from others that have had, or will have, the same address. Empty for a
+    /// server that takes no writes.
+    pub server: String,
 }
 
 #[async_trait]

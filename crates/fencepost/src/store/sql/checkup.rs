@@ -69,7 +69,7 @@ impl Fitness {
         let obstacle = first.map(|Finding { problem, remedy, .. }| {
             Error::new(ErrorKind::Refused, format!("{problem}: {remedy}"))
         });
-        Self { obstacle, findings, recheck }
+        Self { obstacle, findings, recheck, server: String::new() }
     }
 }
 

@@ -10,6 +10,7 @@ use super::failure::{Fault, to_error};
 use super::link::{Link, Row};
 use super::tables::FORMAT;
 use crate::error::{Error, ErrorKind, Result};
+use crate::sync::lock;
 
 /// How long a server is taken to be as fit as it was.
 const RECHECK_INTERVAL: Duration = Duration::from_secs(1);
@@ -17,6 +18,9 @@ const RECHECK_INTERVAL: Duration = Duration::from_secs(1);
 pub(super) struct Line {
     backend: Arc<dyn Backend>,
     state: Mutex<State>,
+    /// Where the client's newest connection led. After a failover, an older one may still lead to
+    /// the former primary, which would deny the tickets and records of the new one.
+    server: Arc<std::sync::Mutex<String>>,
 }
 
 #[derive(Default)]
@@ -36,8 +40,13 @@ struct Connection {
 }
 
 impl Line {
-    pub(super) fn new(backend: Arc<dyn Backend>) -> Self {
-        Self { backend, state: Mutex::default() }
+    /// Lines that keep to one server.
+    pub(super) fn several<const N: usize>(backend: &Arc<dyn Backend>) -> [Arc<Self>; N] {
+        let server = Arc::default();
+        std::array::from_fn(|_| {
+            let (backend, server) = (backend.clone(), Arc::clone(&server));
+            Arc::new(Self { backend, state: Mutex::default(), server })
+        })
     }
 
     pub(super) fn backend(&self) -> &dyn Backend {
@@ -53,7 +62,14 @@ impl Line {
 
     /// Whether it is open and idle.
     pub(super) fn is_ready(&self) -> bool {
-        self.state.try_lock().is_ok_and(|state| matches!(*state, State::Open(_)))
+        self.state
+            .try_lock()
+            .is_ok_and(|state| matches!(&*state, State::Open(it) if self.is_current(it)))
+    }
+
+    fn is_current(&self, connection: &Connection) -> bool {
+        let Fitness { server, obstacle, .. } = &connection.fitness;
+        server.is_empty() || obstacle.is_some() || *server == *lock(&self.server)
     }
 
     /// Sends `script` as one message, unless locks would not exclude on this server.
@@ -100,8 +116,8 @@ impl Line {
 
     async fn take_connection(&self, state: &mut State) -> Result<Connection> {
         match std::mem::take(state) {
-            State::Open(connection) => Ok(connection),
-            State::Unopened => self.connect(false).await,
+            State::Open(connection) if self.is_current(&connection) => Ok(connection),
+            State::Open(_) | State::Unopened => self.connect(false).await,
             State::LacksTable => self.connect(true).await,
             State::Closed => {
                 *state = State::Closed;
@@ -130,6 +146,10 @@ impl Line {
             }
             let created = self.backend.create_tables(link.as_mut()).await;
             created.map_err(|error| without_tables(&error))?;
+        }
+        // A standby that the address led to for a moment must not draw the others away.
+        if fitness.obstacle.is_none() && !fitness.server.is_empty() {
+            lock(&self.server).clone_from(&fitness.server);
         }
         Ok(Connection { link, fitness, checked: Instant::now() })
     }

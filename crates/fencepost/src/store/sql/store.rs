@@ -48,7 +48,7 @@ impl SqlStore {
         identity: Identity,
         waiters: Arc<Waiters>,
     ) -> Result<Arc<dyn Store>> {
-        let [tickets, renewals, errands] = [(); 3].map(|()| Arc::new(Line::new(backend.clone())));
+        let [tickets, renewals, errands] = Line::several(&backend);
         tickets.open().await?;
         let (opener, sweep_at) = (Opener::default(), Mutex::new(Instant::now()));
         let store =

@@ -1,7 +1,8 @@
 //! Set-ups on which locks would not exclude, and that are therefore refused.
 
 use testkit::deployment::Deployment;
-use testkit::sql::{MySql, Postgres, Server, Settings};
+use testkit::proxy::Proxy;
+use testkit::sql::{Database, MySql, Postgres, Server, Settings};
 
 use super::support::*;
 
@@ -86,10 +87,42 @@ async fn a_writable_mysql_replica_grants_nothing_until_it_is_promoted() {
     database.execute("SET GLOBAL read_only = ON").await;
     let client = connect(&url, LONG).await;
     assert_fails(client.mutex("other").try_lock().await, ErrorKind::Unreachable, "replicates");
-    database.execute("SET GLOBAL read_only = OFF; STOP REPLICA").await;
+    database.execute("SET GLOBAL read_only = OFF; STOP REPLICA SQL_THREAD").await;
     assert_unfit(&url, "replica", "RESET REPLICA ALL").await;
-    database.execute("RESET REPLICA ALL").await;
+    database.execute("STOP REPLICA").await;
     attempt(&client).await.unwrap();
+}
+
+/// As in a failover that leaves the old primary running, with some connections to it intact.
+async fn a_client_keeps_to_one_server(old: &Database, new: &Database) {
+    let (route, address) = (Proxy::start(old.address()), Proxy::start(old.address()));
+    address.redirect(route.address());
+    let client = connect(&old.through(address.address()).url(), LONG).await;
+    address.redirect(old.address());
+    run_once(&client, "before").await;
+
+    let rival = connect(&new.url(), LONG).await;
+    run_once(&rival, "after").await;
+    address.redirect(new.address());
+    route.close();
+    attempt(&client).await.unwrap();
+    assert!(run_once(&client, "after").await.is_replayed());
+}
+
+#[tokio::test]
+#[ignore = "needs postgresql: run scripts/test"]
+async fn all_connections_follow_one_to_a_new_postgres_primary() {
+    let launch = || Postgres::launch(Settings::quick());
+    let (old, new) = tokio::join!(launch(), launch());
+    a_client_keeps_to_one_server(&old.database(), &new.database()).await;
+}
+
+#[tokio::test]
+#[ignore = "needs mariadb-server: run scripts/test"]
+async fn all_connections_follow_one_to_a_new_mysql_primary() {
+    let launch = || MySql::launch(Settings::quick());
+    let (old, new) = tokio::join!(launch(), launch());
+    a_client_keeps_to_one_server(&old.database(), &new.database()).await;
 }
 
 #[tokio::test]

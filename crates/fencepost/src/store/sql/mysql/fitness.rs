@@ -5,7 +5,7 @@ use crate::error::{Error, Result};
 use crate::store::sql::backend::Fitness;
 use crate::store::sql::checkup::Settings;
 use crate::store::sql::failure::to_error;
-use crate::store::sql::link::Link;
+use crate::store::sql::link::{Link, Row};
 
 /// The URL option of those who see to it themselves that all clients use one server.
 pub(super) const IGNORE_OTHER_PRIMARIES: &str = "ignore_other_primaries";
@@ -17,7 +17,8 @@ const NOT_INNODB: &str = "FROM information_schema.tables WHERE table_schema = DA
 /// What any user may ask.
 const VARIABLES: &str = "\
     SHOW GLOBAL VARIABLES WHERE Variable_name IN ('version', 'read_only', \
-        'group_replication_single_primary_mode', 'group_replication_group_name');\
+        'group_replication_single_primary_mode', 'group_replication_group_name', \
+        'hostname', 'port', 'server_id');\
     SHOW GLOBAL STATUS WHERE Variable_name IN ('Slaves_running', 'wsrep_cluster_size');";
 
 /// The same counts in a form that a subquery can use, which only MariaDB has.
@@ -29,10 +30,10 @@ pub(super) async fn examine(link: &mut dyn Link, ignores_others: bool) -> Result
     let rows = link.run(format!("{VARIABLES}SELECT 'engine', table_name {NOT_INNODB};")).await;
     let settings = Settings::of(&rows.map_err(|error| to_error(&error))?)?;
     let is_mariadb = settings.get("version").contains("MariaDB");
-    // This shows a replica that has stopped too, but takes a right that few users have.
+    // This shows more, but takes a right that few users have.
     let sources = if is_mariadb { "SHOW ALL SLAVES STATUS" } else { "SHOW REPLICA STATUS" };
     let has_source = match link.run(sources.to_owned()).await {
-        Ok(sources) => !sources.is_empty(),
+        Ok(sources) => sources.iter().any(|source| is_followed(source, is_mariadb)),
         Err(sqlx::Error::Database(_)) => false,
         Err(error) => return Err(to_error(&error)),
     };
@@ -54,11 +55,23 @@ pub(super) async fn examine(link: &mut dyn Link, ignores_others: bool) -> Result
         rows += &format!(" UNION ALL SELECT 3 {OTHER_PRIMARIES}");
     }
     let mut fitness = Fitness::of(findings, format!("SET @fencepost = ({rows});"));
-    // In a failover, clients may reach the next primary before it is promoted.
-    if !settings.is("read_only", "off") {
+    if settings.is("read_only", "off") {
+        fitness.server = ["hostname", "port", "server_id"].map(|name| settings.get(name)).join(" ");
+    } else {
+        // In a failover, clients may reach the next primary before it is promoted.
         fitness.obstacle = fitness.obstacle.map(Error::unreachable);
     }
     Ok(fitness)
+}
+
+/// A promoted server often keeps its old source, with both threads stopped by hand. One that
+/// stopped at an error is still a replica.
+fn is_followed(source: &Row, is_mariadb: bool) -> bool {
+    // Their names differ between servers, and MariaDB has two more columns in front.
+    let [receiver, applier, error] =
+        [10, 11, 18].map(|column| column + 2 * usize::from(is_mariadb));
+    let says = |column, value| source.text(column).is_ok_and(|text| text == value);
+    !(says(receiver, "No") && says(applier, "No") && says(error, "0"))
 }
 
 fn replica(severity: Severity) -> Finding {

@@ -14,8 +14,13 @@ const UNFIT_TABLES: &str = "\
     FROM pg_class WHERE oid IN (to_regclass('fencepost_tickets'), to_regclass('fencepost_records')) \
         AND (relpersistence = 'u' OR oid IN (SELECT srrelid FROM pg_subscription_rel))";
 
+/// A standby shares nearly all else with its primary.
+const STARTED: &str = "SELECT 'started', extract(epoch FROM pg_postmaster_start_time())::text \
+    WHERE NOT pg_is_in_recovery()";
+
 pub(super) async fn examine(backend: &dyn Backend, link: &mut dyn Link) -> Result<Fitness> {
-    let settings = match link.run(backend.standalone(UNFIT_TABLES)).await {
+    let queries = format!("{UNFIT_TABLES};{STARTED}");
+    let settings = match link.run(backend.standalone(&queries)).await {
         Ok(rows) => Settings::of(&rows)?,
         // The catalog is open to all, unless an administrator has closed it.
         Err(error) if Fault::of(&error) == Fault::Refused => return Ok(Fitness::default()),
@@ -24,7 +29,8 @@ pub(super) async fn examine(backend: &dyn Backend, link: &mut dyn Link) -> Resul
     // It yields no row, and fails once the subquery has a second.
     let recheck =
         format!("SELECT WHERE 0 = (SELECT 1 UNION ALL SELECT 2 FROM ({UNFIT_TABLES}) AS unfit);");
-    Ok(Fitness::of(obstacles(&settings), backend.read(&recheck)))
+    let server = settings.get("started").to_owned();
+    Ok(Fitness { server, ..Fitness::of(obstacles(&settings), backend.read(&recheck)) })
 }
 
 fn obstacles(settings: &Settings) -> Vec<Finding> {
