@@ -61,7 +61,7 @@ async fn a_client_that_freezes_between_any_two_messages_blocks_nobody(place: Pla
         let mut answered = proxy.bytes(Direction::Replies);
         let work = tokio::spawn(async move {
             for round in 0.. {
-                let _ = client.mutex(format!("stock/{replies}")).try_lock().await;
+                drop(client.mutex(format!("stock/{replies}")).try_lock().await);
                 let once = client.once("recharge", format!("{replies}/{round}"));
                 let _ = once.run(async |_| Ok::<_, Error>(String::new())).await;
             }
