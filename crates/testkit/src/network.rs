@@ -14,6 +14,7 @@ use std::process::Command;
 use std::sync::{Mutex, OnceLock};
 
 use crate::process::{program, run};
+use crate::proxy::Direction;
 
 /// The group id of host 0, which is never given out: 0 in a mark means "on no host".
 const FIRST_GROUP: u32 = 61_000;
@@ -132,11 +133,21 @@ impl Network {
         self.add(Chain::Filter, |_| lines.collect())
     }
 
-    /// Gives this fate, both ways, to the connections that `client` now has to any of `servers`.
-    /// New ones work.
-    pub fn spoil_open(&'static self, client: Host, servers: &[Host], fate: Fate) -> Rule {
+    /// Gives this fate to the connections that `client` now has to any of `servers`. New ones work.
+    pub fn spoil_open(
+        &'static self,
+        client: Host,
+        servers: &[Host],
+        direction: Direction,
+        fate: Fate,
+    ) -> Rule {
+        let way = match direction {
+            Direction::Requests => "ct direction original",
+            Direction::Replies => "ct direction reply",
+            Direction::Both => "",
+        };
         self.add(Chain::Filter, |epoch| {
-            let older = format!("ct mark < {}", u32::from(epoch) << 16);
+            let older = format!("{way} ct mark < {}", u32::from(epoch) << 16);
             let line = |&to| format!("{older} {ENDS} {} {}", ends(client, to), fate.verdict());
             servers.iter().map(line).collect()
         })

@@ -25,7 +25,7 @@ pub(crate) enum LinkFault {
     Reset,
     /// Open connections go silent for good.
     Strand,
-    /// Open connections go silent, and deliver what the client has long given up on.
+    /// Open connections hold requests back, and deliver them once the client has given up.
     Stall,
     /// Traffic stops, and arrives late.
     Hold(Direction),
@@ -71,7 +71,8 @@ impl Link {
     ) {
         let Self { host, network, .. } = *self;
         let spoil = |direction, fate| spoil(network, (&[host], servers), direction, fate);
-        let end_open = |fate| self.ended.set(Some(network.spoil_open(host, servers, fate)));
+        let spoil_open = |direction, fate| network.spoil_open(host, servers, direction, fate);
+        let end_open = |fate| self.ended.set(Some(spoil_open(Direction::Both, fate)));
         let (mut rules, mut proxies) = (Vec::new(), Vec::new());
         match fault {
             // nftables cannot delay a packet, and not every kernel has netem.
@@ -89,7 +90,8 @@ impl Link {
             LinkFault::Cut => rules = spoil(Direction::Both, Fate::Reset),
             LinkFault::Reset => end_open(Fate::Reset),
             LinkFault::Strand => end_open(Fate::Dropped),
-            LinkFault::Stall => rules.push(network.spoil_open(host, servers, Fate::Dropped)),
+            // Replies still arrive, so that a client goes on to its next step and sends that.
+            LinkFault::Stall => rules.push(spoil_open(Direction::Requests, Fate::Dropped)),
             LinkFault::Hold(direction) | LinkFault::Swallow(direction) => {
                 rules = spoil(direction, Fate::Dropped);
             }
