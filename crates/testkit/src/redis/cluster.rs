@@ -187,6 +187,17 @@ impl Migration<'_> {
         let hand_over = ["CLUSTER", "SETSLOT", &self.slot, "NODE", &id(self.target).await];
         self.target.run(&hand_over).await;
         self.source.run(&hand_over).await;
+        self.wait_for_agreement().await;
+    }
+
+    /// Has the target take the slot with the keys that it has. The source drops any others.
+    pub async fn finish_at_target(self) {
+        self.target.run(&["CLUSTER", "SETSLOT", &self.slot, "NODE", &id(self.target).await]).await;
+        self.wait_for_agreement().await;
+    }
+
+    async fn wait_for_agreement(&self) {
+        let slot = self.slot.parse().unwrap();
         wait::until("the nodes learn of the slot's move", || async {
             let owner = self.cluster.agreed_owner(slot).await;
             owner.is_some_and(|owner| owner.address() == self.target.address())

@@ -192,7 +192,7 @@ impl Target for Cluster {
                 primary.start().await;
                 wait::until("the old primary steps down", || async { !primary.is_primary().await })
                     .await;
-                migration.finish().await;
+                migration.finish_at_target().await;
             }
             StoreFault::Failover => _ = self.fail_over(key).await,
             StoreFault::PrimaryCrash => {
