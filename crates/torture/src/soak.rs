@@ -99,7 +99,8 @@ async fn leftovers(target: &dyn Target) -> (usize, usize) {
 
 /// The client's process: it reads a range of names from each line, and answers with its size.
 pub(crate) async fn serve(url: &str) {
-    let client = Client::connect(url).await.unwrap();
+    // On this runtime, so that its tasks can be counted.
+    let client = Client::builder(url).without_renewal_thread().connect().await.unwrap();
     // A Redis that has just started may grant nothing for a lease.
     client.mutex("ready").lock().await.unwrap().release().await.unwrap();
     let mut orders = BufReader::new(tokio::io::stdin()).lines();
