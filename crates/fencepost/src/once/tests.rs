@@ -148,6 +148,29 @@ async fn stale_reads_cause_no_second_run() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_lock_that_is_busy_with_duplicates_does_not_hide_the_result() {
+    let mut requests = 0..;
+    let (hasty, sound, _) = rig(move |_| match requests.next() {
+        Some(0..=2) => Fault::Stale(RecordReply::Found(None)),
+        _ => Fault::None,
+    })
+    .await;
+    offer(&sound, "a").await.unwrap();
+    let _duplicate = sound.admission().unwrap().lock(sound.wait()).await.unwrap();
+    let hasty = hasty.timeout(Duration::ZERO);
+    let busy = offer(&hasty, "b").await.unwrap_err().to_string();
+    assert!(busy.starts_with(r#"key "k" of "job" is busy"#), "{busy}");
+    assert_eq!(offer(&hasty, "b").await.unwrap(), Outcome::Replayed("a".to_owned()));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_run_that_is_under_way_is_busy_and_not_replayed() {
+    let (first, second, _) = rig(|_| Fault::None).await;
+    let _running = claim(first).await;
+    assert_eq!(second.try_run(async |_| Ok::<_, Error>(())).await.unwrap(), None);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_mark_whose_reply_never_comes_is_taken_back() {
     let (deaf, sound, _) =
         rig(|op| if written(op) > 0 { Fault::Unanswered } else { Fault::None }).await;
@@ -173,9 +196,13 @@ async fn a_timeout_ends_on_time_at_each_slow_request_and_leaves_no_mark() {
 
 #[tokio::test(start_paused = true)]
 async fn a_lock_that_is_lost_while_the_mark_is_written_is_taken_again() {
-    let mut requests = 0..;
-    let (once, _, memory) = rig(move |_| match requests.next() {
-        Some(1) => Fault::Slow(2 * SECOND),
+    let (mut requests, mut removals) = (0.., 0..3);
+    let (once, _, memory) = rig(move |op| match (requests.next(), op) {
+        (Some(1), _) => Fault::Slow(2 * SECOND),
+        // The next turn must wait for this, or it finds its own mark.
+        (_, RecordOp::Swap { expected: Some(_), new: None }) if removals.next().is_some() => {
+            Fault::Fail(Error::unreachable("reset"))
+        }
         _ => Fault::None,
     })
     .await;
@@ -328,6 +355,17 @@ async fn a_result_is_recorded_though_the_store_has_lost_its_mark() {
     ledger.swap(ledger.read().await.unwrap().map(|mark| mark.version), None).await.unwrap();
     running.finish(&"a".to_owned()).await.unwrap();
     assert_eq!(offer(&once, "b").await.unwrap(), Outcome::Replayed("a".to_owned()));
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_old_mark_is_an_interruption_even_if_tokens_have_started_again() {
+    let once = patient().await;
+    let ledger = &once.admission().unwrap().ledger;
+    let body = br#"{"format":1,"state":{"started":{"token":9223372036854775807}}}"#;
+    let mark = store::Record { version: 1, body: body.as_slice().into() };
+    ledger.swap(None, Some((mark, DAY))).await.unwrap();
+    let error = once.try_run(async |_| Ok::<_, Error>(())).await.unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::OutcomeUnknown);
 }
 
 #[tokio::test(start_paused = true)]

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use tokio::sync::{oneshot, watch};
 
 use super::*;
@@ -141,7 +142,7 @@ impl Rig {
 
 /// The slot's grant or ending, if it has one yet.
 fn outcome(slot: &Slot) -> Option<Result<Token, ErrorKind>> {
-    let granted = futures_util::FutureExt::now_or_never(slot.granted())?;
+    let granted = slot.granted().now_or_never()?;
     Some(granted.map_err(|ending| slot.error(ending).kind()))
 }
 
@@ -220,6 +221,27 @@ async fn a_holder_is_renewed_by_its_token_and_no_further_than_its_cap() {
     rig.pass(7 * SECOND).await;
     assert!(matches!(slot.remaining(true), Err(Ending::Expired)));
     rig.answer(Op::Leave, Ok(Standing::Left));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_cap_below_the_shortest_lease_frees_the_lock_on_time() {
+    let mut rig = Rig::new().await;
+    let _slot = rig.join_for(true, Some(SECOND / 10));
+    rig.answer(JOIN, Ok(Standing::Held(token())));
+    rig.pass(SECOND / 10).await;
+    rig.answer(Op::Leave, Ok(Standing::Left));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_waiter_is_told_whether_the_store_has_taken_its_ticket() {
+    let mut rig = Rig::new().await;
+    let slot = rig.join(true);
+    let is_queued = || slot.queued().now_or_never().map(|queued| queued.is_ok());
+    assert_eq!(is_queued(), None);
+    rig.fail(JOIN, 1).await;
+    assert_eq!(is_queued(), Some(false));
+    rig.answer(JOIN, Ok(WAITING));
+    assert_eq!(is_queued(), Some(true));
 }
 
 #[tokio::test(start_paused = true)]
