@@ -148,7 +148,10 @@ fn passes(worker: u32, mode: Mode, asked: u64) -> Grant {
 #[test]
 fn a_waiter_that_is_overtaken() {
     let history = |own, later: &[Grant]| {
-        waiter(own, Some(5)).into_iter().chain(later.to_vec().into_iter().map(Event::Granted))
+        waiter(own, Some(5))
+            .into_iter()
+            .chain(later.iter().cloned().map(Event::Granted))
+            .collect::<Vec<_>>()
     };
     let (writer, reader, permit) = (Mode::Exclusive, Mode::Shared, Mode::Permit(2));
     assert_finds(&[], history(writer, &[passes(2, writer, 10)]));

@@ -11,7 +11,7 @@ use tokio::sync::Mutex;
 
 use super::scene::Endpoint;
 use super::{Scene, StoreFault, Target};
-use crate::history::{Excuse, Peer};
+use crate::history::Peer;
 
 pub(super) async fn postgres(_: &Network) -> impl Target + use<> {
     Single(Postgres::launch(Settings::durable()).await)
@@ -123,12 +123,6 @@ impl Target for Replicated {
             StoreFault::PrimaryCutOff { one_way: true },
             StoreFault::ReplicaCrash,
         ]
-    }
-
-    /// A connection that still leads to the old primary does not find the new one's tickets.
-    fn excuses(&self, fault: StoreFault) -> Vec<Excuse> {
-        let is_split = matches!(fault, StoreFault::PrimaryCutOff { .. });
-        if is_split { vec![Excuse::TicketLost] } else { Vec::new() }
     }
 
     async fn suffer(&self, fault: StoreFault, mut scene: Scene) {
