@@ -34,6 +34,15 @@ struct Faulty(Arc<dyn Store>, Mutex<Script>);
 #[async_trait]
 impl Store for Faulty {
     async fn records(&self, batch: &[RecordRequest]) -> Result<Vec<Result<RecordReply>>> {
+        if batch.len() > 1 {
+            // Each request meets a fault of its own.
+            let mut replies = Vec::new();
+            for request in batch.chunks(1) {
+                replies
+                    .extend(self.records(request).await.unwrap_or_else(|error| vec![Err(error)]));
+            }
+            return Ok(replies);
+        }
         let fault = self.1.lock().unwrap()(&batch[0].op);
         let replies = match &fault {
             Fault::Fail(error) => return Err(error.clone()),
@@ -196,7 +205,7 @@ async fn a_timeout_ends_on_time_at_each_slow_request_and_leaves_no_mark() {
 
 #[tokio::test(start_paused = true)]
 async fn a_lock_that_is_lost_while_the_mark_is_written_is_taken_again() {
-    let (mut requests, mut removals) = (0.., 0..3);
+    let (mut requests, mut removals) = (0.., 0..9);
     let (once, _, memory) = rig(move |op| match (requests.next(), op) {
         (Some(1), _) => Fault::Slow(2 * SECOND),
         // The next turn must wait for this, or it finds its own mark.
