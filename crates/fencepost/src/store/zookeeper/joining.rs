@@ -10,7 +10,7 @@ use super::failure::Explain;
 use super::listing::Listing;
 use super::roster::{Node, Place, Stage};
 use super::session::{Session, now};
-use super::{layout, waiting};
+use super::{late_nodes, layout, waiting};
 use crate::error::{Error, ErrorKind, Result};
 use crate::lease;
 use crate::store::Standing;
@@ -106,10 +106,10 @@ pub(super) async fn join(
 
 /// Looks for the node of an attempt whose reply was lost.
 ///
-/// That attempt cannot take effect later: a session's requests are taken in order, and once it
-/// has moved to another server, the leader refuses those that the old one forwards.
+/// A session's requests are taken in order, and the leader refuses most that a server forwards
+/// after the session has moved on. [`late_nodes`] covers for the rest.
 pub(super) async fn locate(
-    session: &Session,
+    session: &Arc<Session>,
     ticket: &Ticket,
     directory: &str,
 ) -> Result<Option<String>> {
@@ -117,10 +117,13 @@ pub(super) async fn locate(
     pulse?;
     let children = children.if_there("list", directory)?.unwrap_or_default();
     let own = children.iter().find(|child| layout::belongs_to(child, ticket.id));
+    if own.is_none() && !ticket.id.is_revoked() {
+        session.spawn(late_nodes::remove(session.clone(), ticket.clone()));
+    }
     Ok(own.map(|own| format!("{directory}/{own}")))
 }
 
-async fn find(session: &Session, ticket: &Ticket, directory: &str) -> Result<Option<Created>> {
+async fn find(session: &Arc<Session>, ticket: &Ticket, directory: &str) -> Result<Option<Created>> {
     let Some(path) = locate(session, ticket, directory).await? else { return Ok(None) };
     let (stat, listing) = tokio::join!(session.zk.check_stat(&path), session.list(directory));
     let (stat, listing) = (stat.explain("read", &path)?, Some(listing));

@@ -12,6 +12,7 @@ mod directories;
 mod failure;
 mod inspect;
 mod joining;
+mod late_nodes;
 mod layout;
 mod link;
 mod listing;

@@ -66,7 +66,7 @@ async fn is_there(session: &Session, Renewal { ticket, token, .. }: &Renewal) ->
 
 /// Tickets leave in one transaction, which costs the server little more than one of them alone.
 /// If a node is missing that fails as a whole, and each goes by itself.
-async fn leave_all(session: &Session, leaves: &[&Request]) -> Vec<Result<Standing>> {
+async fn leave_all(session: &Arc<Session>, leaves: &[&Request]) -> Vec<Result<Standing>> {
     let tickets = || leaves.iter().map(|request| &*request.ticket);
     let nodes: Vec<_> = tickets().map(|ticket| departing(session, ticket)).collect();
     let known =
@@ -121,7 +121,7 @@ async fn delete_together(
 
 /// For a ticket whose last request has an unknown outcome, or that this session never had, such
 /// as the stand-in of one that was revoked.
-async fn delete_wherever(session: &Session, ticket: &Ticket) -> Result<bool> {
+async fn delete_wherever(session: &Arc<Session>, ticket: &Ticket) -> Result<bool> {
     if !ticket.id.is_revoked() && lock(&session.roster).place(ticket.id).is_none() {
         return Ok(false);
     }
