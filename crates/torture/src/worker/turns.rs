@@ -65,6 +65,10 @@ impl Hand<'_> {
 
     /// A time by which the guard's own ticket had joined the queue.
     async fn joined_by(&self, name: &str, label: &str, guard: &Guard) -> Option<Time> {
+        // There an age counts from before the wait for the database's write lock.
+        if guard.issuer() == "local" {
+            return None;
+        }
         let holders = timeout(LOOK_AGAIN, self.client.status(name)).await.ok()?.ok()?.holders;
         let mut own = holders.iter().filter(|holder| holder.label.as_deref() == Some(label));
         now().checked_sub(own.find(|holder| holder.token == Some(guard.token()))?.age?)
