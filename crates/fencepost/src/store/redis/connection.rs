@@ -33,6 +33,8 @@ pub(super) struct Connection {
     /// Its sender goes with the pump.
     open: watch::Receiver<()>,
     retired: AtomicBool,
+    /// The node's epoch in which it was opened.
+    pub epoch: u64,
 }
 
 /// A background task that ends with its owner.
@@ -113,7 +115,7 @@ impl Connection {
             pump.await;
             drop(sender);
         });
-        Ok(Self { inner, pump, open, retired: AtomicBool::new(false) })
+        Ok(Self { inner, pump, open, retired: AtomicBool::new(false), epoch: 0 })
     }
 
     pub(super) fn is_usable(&self) -> bool {

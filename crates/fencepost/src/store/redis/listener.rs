@@ -4,7 +4,7 @@
 
 use std::collections::{HashMap, HashSet};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
 use std::time::Duration;
 
 use redis::{PushInfo, PushKind, Value};
@@ -109,7 +109,11 @@ async fn listen(shared: Arc<Shared>, client: u64, started: oneshot::Sender<()>) 
             home = nodes.get(choice % nodes.len().max(1)).map(|node| node.address.clone());
         }
         let wanted = shared.wanted(home.as_ref());
-        posts.retain(|address, post| wanted.contains_key(address) && post.connection.is_usable());
+        posts.retain(|address, post| {
+            wanted.contains_key(address)
+                && post.connection.is_usable()
+                && shared.is_current(post.connection.epoch)
+        });
         let mut pause = None;
         for (address, channels) in wanted {
             let tending = shared.tend(&address, posts.remove(&address), channels);
@@ -140,6 +144,11 @@ impl Shared {
         if self.hears.swap(hears, Ordering::Relaxed) != hears {
             self.events.send(Event::Missed);
         }
+    }
+
+    /// Whether a connection of this epoch leads to the same server as the client's others.
+    fn is_current(&self, epoch: u64) -> bool {
+        self.topology.nodes().iter().all(|node| node.epoch() == epoch)
     }
 
     /// The channels to listen to on each server. A sharded one is heard only on its slot's.
@@ -187,12 +196,22 @@ impl Shared {
     }
 
     async fn open(self: &Arc<Self>, address: &Address) -> Result<Post> {
-        let shared = self.clone();
+        let epoch = Arc::new(OnceLock::new());
+        let (shared, its_epoch) = (self.clone(), epoch.clone());
         let receiver = move |push| {
-            shared.receive(&push);
+            shared.receive(&push, its_epoch.get().copied());
             Ok::<(), ()>(())
         };
-        let connection = self.topology.settings().dialer.dial_subscriber(address, receiver).await?;
+        let movable = self.topology.nodes().into_iter().find(|node| node.may_move());
+        let before = movable.as_ref().map_or(0, |node| node.epoch());
+        let mut connection =
+            self.topology.settings().dialer.dial_subscriber(address, receiver).await?;
+        connection.epoch = before;
+        if let Some(node) = movable {
+            let reply = connection.ask(&redis::cmd("INFO")).await?;
+            node.greeted(&mut connection, reply, None)?;
+        }
+        epoch.get_or_init(|| connection.epoch);
         Ok(Post { connection, channels: HashSet::new(), ping_at: Instant::now() + PING_PERIOD })
     }
 
@@ -235,7 +254,9 @@ impl Shared {
         }
     }
 
-    fn receive(&self, push: &PushInfo) {
+    fn receive(&self, push: &PushInfo, epoch: Option<u64>) {
+        let is_believed =
+            || epoch.is_some_and(|it| self.is_current(it)) && self.topology.believes_messages();
         match (&push.kind, push.data.as_slice()) {
             (PushKind::Disconnection, _) => self.changed.notify_one(),
             (
@@ -247,9 +268,7 @@ impl Shared {
                 } else if let Some(event) = parse_event(message) {
                     self.events.send(match event {
                         // A poll waits for the replicas, and is checked against the server's state.
-                        Event::Granted(id, _) if !self.topology.believes_messages() => {
-                            Event::Check(id)
-                        }
+                        Event::Granted(id, _) if !is_believed() => Event::Check(id),
                         event => event,
                     });
                 }

@@ -1,4 +1,8 @@
 //! One primary: the connections to it, and what is known of it.
+//!
+//! A name or a proxy can move to another server while connections to the last one stay open. What
+//! is known of one server, such as that it has no replica to wait for, must never vouch for the
+//! other's replies. So each move begins an epoch, and only that epoch's connections count.
 
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
@@ -59,6 +63,9 @@ pub(super) struct State {
     pub watch: Option<(Instant, Task)>,
     /// When it was last seen to lose its replicas.
     pub lost_replicas_at: Option<Instant>,
+    epoch: u64,
+    /// Of the epoch's server, if it says.
+    run_id: Option<String>,
     had_replica: bool,
     is_look_due: bool,
     /// Requests that have been sent with a [`Look`], and are not yet answered.
@@ -87,6 +94,8 @@ impl Node {
             replication: Replication::new(verdict),
             watch: None,
             lost_replicas_at: None,
+            epoch: 0,
+            run_id: None,
             had_replica: false,
             is_look_due: false,
             looks_under_way: 0,
@@ -109,7 +118,61 @@ impl Node {
 
     /// The line's connection, if it can be used at once.
     pub(super) fn ready(&self, duty: Duty) -> Option<Arc<Connection>> {
-        self.lines[duty as usize].try_lock().ok()?.clone().filter(|it| it.is_usable())
+        self.lines[duty as usize].try_lock().ok()?.clone().filter(|it| self.may_use(it))
+    }
+
+    pub(super) fn epoch(&self) -> u64 {
+        self.state().epoch
+    }
+
+    fn may_use(&self, connection: &Connection) -> bool {
+        connection.is_usable() && connection.epoch == self.epoch()
+    }
+
+    /// Fails if the address has moved since the connection was opened, so that its replies are void.
+    pub(super) fn check_epoch(&self, connection: &Connection) -> Result<()> {
+        if connection.epoch == self.epoch() {
+            return Ok(());
+        }
+        Err(Error::unreachable(format_args!("{} now leads to another server", self.address)))
+    }
+
+    /// Whether the address may come to lead to another server. Sentinels and clusters name each one.
+    pub(super) fn may_move(&self) -> bool {
+        matches!(self.common.settings.deployment, Deployment::Single)
+    }
+
+    /// Takes the reply to the `INFO` of a new connection, and gives that its epoch. Until then it
+    /// must have the one from before it was dialled. `duty` is `None` for a subscriber.
+    pub(super) fn greeted(
+        &self,
+        connection: &mut Connection,
+        reply: Value,
+        duty: Option<Duty>,
+    ) -> Result<()> {
+        let text = failure::if_allowed::<String>(reply.clone())?;
+        let run_id = text.as_deref().and_then(|text| info::field(text, "run_id"));
+        let has_moved = self.may_move() && {
+            let state = self.state();
+            match run_id {
+                Some(new) => state.run_id.as_ref().is_some_and(|old| old != new),
+                // Nothing tells the servers apart, so any reconnection may have reached a replica.
+                None => {
+                    duty == Some(Duty::Work)
+                        && (state.had_replica || state.lost_replicas_at.is_some())
+                }
+            }
+        };
+        if has_moved || matches!(duty, Some(Duty::Work | Duty::Other)) {
+            self.looked(reply, duty == Some(Duty::Work))?;
+        }
+        let mut state = self.state();
+        state.epoch += u64::from(has_moved);
+        if has_moved || run_id.is_some() {
+            state.run_id = run_id.map(str::to_owned);
+            connection.epoch = state.epoch;
+        }
+        Ok(())
     }
 
     /// Has the line's next call use a new connection.
@@ -189,7 +252,7 @@ impl Node {
 
     pub(super) async fn connection(&self, duty: Duty) -> Result<Arc<Connection>> {
         let mut line = self.lines[duty as usize].lock().await;
-        if let Some(connection) = line.as_ref().filter(|connection| connection.is_usable()) {
+        if let Some(connection) = line.as_ref().filter(|connection| self.may_use(connection)) {
             return Ok(connection.clone());
         }
         let doubt = &self.common.doubt;
@@ -212,9 +275,11 @@ impl Node {
     /// Sentinel closes a server's connections when it demotes it, so one check for each is enough.
     async fn open(&self, duty: Duty) -> Result<Option<Connection>> {
         let settings = &self.common.settings;
-        let connection = settings.dialer.dial(&self.address).await?;
+        let epoch = self.epoch();
+        let mut connection = settings.dialer.dial(&self.address).await?;
+        connection.epoch = epoch;
         // The kernel accepts a connection also for a server that is full or will not serve it.
-        let greeting = if duty == Duty::Renew { "PING" } else { "INFO" };
+        let greeting = if duty == Duty::Renew && !self.may_move() { "PING" } else { "INFO" };
         let reply = connection.ask(&redis::cmd(greeting)).await?;
         if matches!(settings.deployment, Deployment::Sentinel { .. })
             && let Value::Array(role) = connection.ask(&redis::cmd("ROLE")).await?
@@ -222,10 +287,7 @@ impl Node {
         {
             return Ok(None);
         }
-        match duty {
-            Duty::Renew => drop(failure::if_allowed::<Value>(reply)?),
-            _ => self.looked(reply, duty == Duty::Work)?,
-        }
+        self.greeted(&mut connection, reply, Some(duty))?;
         Ok(Some(connection))
     }
 }

@@ -230,6 +230,8 @@ impl Router {
             {
                 unacknowledged(&mut outcomes, errand).for_each(|value| *value = Err(error.clone()));
             }
+            // Last, since the number of replicas to wait for was that of the newest server.
+            node.check_epoch(&connection)?;
             Ok(outcomes)
         };
         let visited = if errand.duty == Duty::Renew && node.ready(Duty::Renew).is_none() {
@@ -359,6 +361,7 @@ async fn exchange<'a>(
     }
 
     let mut replies = connection.exchange(&pipeline, pipeline.len()).await?.into_iter();
+    node.check_epoch(connection)?;
     if let Some(look) = look {
         look.answered(replies.next_back().ok_or_else(failure::unexpected)?)?;
     }

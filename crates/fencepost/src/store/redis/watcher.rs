@@ -81,7 +81,9 @@ async fn look(topology: &Topology, node: &Node, connection: &Connection) -> Resu
         (state.condition.info.is_some(), !state.replication.cannot_wait)
     };
     if may_ask {
-        return node.looked(connection.ask(&redis::cmd("INFO")).await?, false);
+        let reply = connection.ask(&redis::cmd("INFO")).await?;
+        node.check_epoch(connection)?;
+        return node.looked(reply, false);
     }
     if may_wait && topology.finds_replicas_unaided() {
         let acks = connection.ask(redis::cmd("WAIT").arg(0).arg(0)).await?;

@@ -39,6 +39,14 @@ impl Pair {
         Self { primary, replica, link, url }
     }
 
+    /// Cuts the primary off from the replica, which takes over its name. Returns the new URL.
+    async fn fail_over(&self, name: &Proxy) -> String {
+        self.primary.wait_for_replicas(1).await;
+        self.link.hold(Direction::Both);
+        name.redirect(self.replica.address());
+        promote(&self.replica, Layout::Plain).await
+    }
+
     fn unacknowledged(&self) -> String {
         with_option(&self.url, "replicas=0")
     }
@@ -192,6 +200,47 @@ async fn a_primary_that_lost_its_replica_is_left_when_its_name_moves() {
     name.redirect(pair.replica.address());
     rival.force_break("job").now().await.unwrap();
     assert_eq!(wait::within("the loss", guard.lost()).await.kind(), ErrorKind::Lost);
+}
+
+/// The new primary has no replica to wait for, which must not excuse the old one.
+#[tokio::test]
+#[ignore = "needs redis-server: run scripts/test"]
+async fn an_old_primary_grants_nothing_once_a_connection_has_reached_the_new_one() {
+    let pair = Pair::launch(Layout::Plain).await;
+    let name = Proxy::start(pair.primary.address());
+    let client = connect(&pair.primary.url_through(&[name.address()]), LONG).await;
+    lock(&client, "other").await.release().await.unwrap();
+    let rival = connect(&pair.fail_over(&name).await, LONG).await;
+    let _guard = lock(&rival, "job").await;
+    // A script that the server lacks would make the client look at it afresh.
+    rival.status("job").await.unwrap();
+
+    // This opens a connection, while the one for locks stays with the old primary.
+    assert_eq!(client.status("job").await.unwrap().holders.len(), 1);
+    assert!(is_busy(&client, "job").await);
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server: run scripts/test"]
+async fn a_grant_that_an_old_primary_announces_is_not_believed() {
+    let pair = Pair::launch(Layout::Plain).await;
+    let name = Proxy::start(pair.primary.address());
+    let client = connect(&pair.primary.url_through(&[name.address()]), LONG).await;
+    let careless = connect(&pair.unacknowledged(), LONG).await;
+    let guard = lock(&careless, "job").await;
+    let waiter = Waiter::for_mutex(&client, "job").await;
+    // Its acknowledgement covers the two tickets too.
+    lock(&client, "other").await.release().await.unwrap();
+    let rival = connect(&pair.fail_over(&name).await, LONG).await;
+    rival.status("job").await.unwrap();
+    client.status("job").await.unwrap();
+    lock(&client, "another").await.release().await.unwrap();
+
+    // Only the old primary hears of this release.
+    guard.release().await.unwrap();
+    rival.force_break("job").now().await.unwrap();
+    let granted = waiter.granted().await;
+    assert_eq!(rival.status("job").await.unwrap().holders[0].token, Some(granted.token()));
 }
 
 #[tokio::test]
