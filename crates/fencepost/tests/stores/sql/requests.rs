@@ -57,7 +57,9 @@ async fn a_release_reads_no_more_for_a_longer_queue(place: Place) {
         costs.push((round_trips, proxy.bytes(Direction::Both) - before));
     }
     let [(few_trips, few_bytes), (many_trips, many_bytes)] = costs[..] else { unreachable!() };
-    assert!(many_trips == few_trips && many_bytes < few_bytes + 100, "{costs:?}");
+    // Either may carry the check of the server that is due each second. A byte for each further
+    // waiter would be five times this.
+    assert!(many_trips == few_trips && many_bytes < few_bytes + 2000, "{costs:?}");
 }
 
 #[tokio::test]
