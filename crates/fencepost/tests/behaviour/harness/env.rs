@@ -146,6 +146,9 @@ impl Env {
 
     /// Starts an acquire of [`NAME`] that has to wait, and returns once the store has queued it.
     pub(crate) async fn enqueue(&self, acquire: Acquire) -> Waiter {
+        // A ZooKeeper leader can answer `status` before it has applied what a follower has just
+        // acknowledged. Reading a record makes it catch up.
+        self.observer().await.once("catch up", "k").record().await.unwrap();
         let ahead = self.status().await;
         let waiter = Waiter::start(acquire);
         self.until_queue(ahead.holders.len(), ahead.waiters.len() + 1).await;
