@@ -79,59 +79,38 @@
     allow(dead_code, reason = "each store uses only some of what they share")
 )]
 
-mod acquire;
+mod base;
 pub mod blocking;
-mod break_lock;
 mod client;
-mod clock;
-mod diagnosis;
 mod driver;
-mod election;
-mod error;
-mod guard;
-mod hold;
-mod lazy;
-mod lease;
-mod lock_all;
-mod mutex;
-mod name;
+mod lock;
 pub mod once;
-mod operate;
-mod owner;
-mod plan;
-mod rwlock;
 #[cfg(any(feature = "local", feature = "postgres", feature = "mysql"))]
 mod schema;
-mod semaphore;
 #[cfg(test)]
 mod simulation;
-mod status;
 mod store;
-mod sync;
-mod telemetry;
-mod ticket;
-mod token;
 #[cfg(any(feature = "local", feature = "postgres", feature = "mysql"))]
 pub mod transaction;
 
-pub use acquire::{Acquire, TryAcquire};
-pub use break_lock::Break;
+pub use base::diagnosis::{Diagnosis, Finding, Severity};
+pub use base::error::{Error, ErrorKind, Result};
+pub use base::status::{Mode, Participant, Status};
+pub use base::token::Token;
+pub use client::break_lock::Break;
 pub use client::{Client, ClientBuilder};
-pub use diagnosis::{Diagnosis, Finding, Severity};
-pub use election::{Campaign, Election, Leader, Leadership};
-pub use error::{Error, ErrorKind, Result};
-pub use guard::{Guard, Held};
-pub use lock_all::{LockAll, MultiGuard, MultiHeld};
-pub use mutex::Mutex;
+pub use lock::acquire::{Acquire, TryAcquire};
+pub use lock::election::{Campaign, Election, Leader, Leadership};
+pub use lock::guard::{Guard, Held};
+pub use lock::lock_all::{LockAll, MultiGuard, MultiHeld};
+pub use lock::mutex::Mutex;
+pub use lock::owner::Owner;
+pub use lock::rwlock::RwLock;
+pub use lock::semaphore::Semaphore;
 pub use once::Outcome;
-pub use owner::Owner;
-pub use rwlock::RwLock;
 #[cfg(any(feature = "local", feature = "postgres", feature = "mysql"))]
 pub use schema::{SqlDialect, schema};
-pub use semaphore::Semaphore;
-pub use status::{Mode, Participant, Status};
 pub use store::memory::MemoryStore;
-pub use token::Token;
 
 #[cfg(all(doctest, feature = "redis", feature = "postgres"))]
 #[doc = include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/", env!("CARGO_PKG_README")))]

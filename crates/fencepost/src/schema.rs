@@ -2,7 +2,7 @@
 
 use std::str::FromStr;
 
-use crate::error::Error;
+use crate::base::error::Error;
 use crate::store::sql::tables;
 use crate::transaction;
 

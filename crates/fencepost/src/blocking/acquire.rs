@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use super::guard::{Guard, MultiGuard};
+use crate::base::error::{Error, Result};
 use crate::driver::Runtime;
-use crate::error::{Error, Result};
-use crate::guard::Held;
-use crate::lock_all::MultiHeld;
-use crate::owner::Owner;
+use crate::lock::guard::Held;
+use crate::lock::lock_all::MultiHeld;
+use crate::lock::owner::Owner;
 
 /// A blocking [`Acquire`](crate::Acquire). Set its options, then [`wait`](Self::wait) or
 /// [`run`](Self::run).

@@ -5,9 +5,9 @@ use std::time::Duration;
 use super::acquire::LockAll;
 use super::faces::{Mutex, RwLock, Semaphore};
 use super::once::{Interrupted, Once};
+use crate::base::error::Result;
+use crate::base::status::Status;
 use crate::driver::Runtime;
-use crate::error::Result;
-use crate::status::Status;
 
 /// A [`Client`](crate::Client) whose calls block. Clones share its connections and its thread.
 #[derive(Clone, Debug)]

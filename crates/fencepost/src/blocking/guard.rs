@@ -3,10 +3,10 @@
 use std::fmt;
 use std::ops::Deref;
 
+use crate::base::error::{Error, Result};
 use crate::driver::Runtime;
-use crate::error::{Error, Result};
-use crate::guard::{Held, LockLint, warn_unless_released};
-use crate::lock_all::MultiHeld;
+use crate::lock::guard::{Held, LockLint, warn_unless_released};
+use crate::lock::lock_all::MultiHeld;
 
 /// A blocking [`Guard`](crate::Guard). It dereferences to [`Held`].
 ///

@@ -6,8 +6,8 @@ use std::time::Duration;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use crate::base::error::{Error, Result};
 use crate::driver::Runtime;
-use crate::error::{Error, Result};
 use crate::once::{Attempt, Begun, Decision, IfInterrupted, Outcome, Record, conclude};
 
 /// A blocking [`Once`](crate::once::Once). Set its options, then call [`run`](Self::run).

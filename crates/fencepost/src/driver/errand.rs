@@ -9,11 +9,11 @@ use futures_util::TryFutureExt;
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
-use super::lane::pauses;
+use super::send_queue::pauses;
 use super::{ATTEMPTS, Driver, PATIENCE, within};
-use crate::diagnosis::Finding;
-use crate::error::{Error, Result};
-use crate::name::Name;
+use crate::base::diagnosis::Finding;
+use crate::base::error::{Error, Result};
+use crate::base::name::Name;
 use crate::store::{Extent, Queue, Record, Store};
 
 /// For calls whose cost grows with the size of the store.

@@ -3,32 +3,32 @@
 //! Callers only send it commands and watch a [`Slot`]. That is why cancellation is safe: a dropped
 //! future cannot interrupt a request, it can only tell the driver that the ticket should leave.
 
-mod book;
-mod entry;
 mod errand;
-mod lane;
 mod records;
 mod runtime;
-mod slot;
+mod send_queue;
+mod state;
+mod table;
 mod task;
 #[cfg(test)]
 mod tests;
+mod watch;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use tokio::sync::{Semaphore, mpsc, oneshot, watch};
+use tokio::sync::{Semaphore, mpsc, oneshot};
 use tokio::time::timeout;
 
 pub(crate) use self::runtime::Runtime;
-pub(crate) use self::slot::{Ending, Slot};
-use crate::clock::Clock;
-use crate::error::{Error, ErrorKind, Result};
-use crate::lease::Terms;
-use crate::name::Name;
+pub(crate) use self::watch::{Ending, Slot};
+use crate::base::clock::Clock;
+use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::lease::Terms;
+use crate::base::name::Name;
+use crate::base::ticket::Kind;
 use crate::store::{Event, Store};
-use crate::ticket::Kind;
 
 /// How long a call that does not wait for a lock waits for the store.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(5);
@@ -47,7 +47,7 @@ pub(crate) struct Driver {
     records: records::Inboxes,
     errands: Arc<Semaphore>,
     /// Has one receiver for each [`Work`].
-    work: watch::Sender<()>,
+    work: tokio::sync::watch::Sender<()>,
     /// Has one more owner for each write of a record that is under way.
     writes: Arc<()>,
     shared: Arc<Shared>,
@@ -57,7 +57,7 @@ pub(crate) struct Driver {
 /// While this lives, `close` waits. Each ticket in use has one, as do claims and their writes.
 #[derive(Debug)]
 pub(crate) struct Work {
-    _receiver: watch::Receiver<()>,
+    _receiver: tokio::sync::watch::Receiver<()>,
 }
 
 /// What the handle, the task and the slots all read.
@@ -91,7 +91,7 @@ pub(crate) struct Receipt {
 }
 
 enum Command {
-    Join(Order, slot::Link),
+    Join(Order, watch::Link),
     Leave(Arc<Slot>, Ack),
     Downgrade(Arc<Slot>, Ack),
     /// Ends the waiters, and refuses later joins. Holders go on.
@@ -127,7 +127,7 @@ impl Driver {
         let slot = Arc::new(Slot::new(order.name.clone(), self.shared.clone()));
         self.send(Command::Join(
             order,
-            slot::Link { slot: slot.clone(), _work: self.begin_work() },
+            watch::Link { slot: slot.clone(), _work: self.begin_work() },
         ));
         slot
     }

@@ -11,9 +11,9 @@ use tokio::sync::oneshot;
 
 use super::errand::retry_briefly;
 use super::{Driver, PATIENCE, Shared, one_each, within};
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
+use crate::base::sync::lock;
 use crate::store::{MAX_RECORD_BYTES, RecordOp, RecordReply, RecordRequest};
-use crate::sync::lock;
 
 /// Few, since each reply may be a whole record.
 const BATCH: usize = 32;

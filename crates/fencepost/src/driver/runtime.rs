@@ -8,7 +8,7 @@ use std::sync::{Arc, mpsc};
 use tokio::runtime::{Builder, Handle};
 use tokio::sync::oneshot;
 
-use crate::error::{Error, ErrorKind, Result};
+use crate::base::error::{Error, ErrorKind, Result};
 
 /// Its thread, if it has one, ends when the last clone is dropped.
 #[derive(Clone, Debug)]

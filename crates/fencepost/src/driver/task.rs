@@ -11,10 +11,10 @@ use futures_util::stream::FuturesUnordered;
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::book::{Book, Call, NextCall};
+use super::table::{Book, Call, NextCall};
 use super::{Ack, Command, PATIENCE, Shared, one_each, within};
-use crate::clock::{Clock, Moment};
-use crate::error::Result;
+use crate::base::clock::{Clock, Moment};
+use crate::base::error::Result;
 use crate::store::{Event, Renewal, Request, Standing};
 
 /// The runtime's timers stand still while the machine is suspended, and our clock does not. This

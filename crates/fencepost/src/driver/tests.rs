@@ -11,10 +11,10 @@ use futures_util::poll;
 use tokio::time::{Instant, sleep};
 
 use super::{PATIENCE, WORK_PATIENCE};
-use crate::clock::Clock;
-use crate::diagnosis::Finding;
-use crate::error::{Error, ErrorKind, Result};
-use crate::name::Name;
+use crate::base::clock::Clock;
+use crate::base::diagnosis::Finding;
+use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::name::Name;
 use crate::once::Begun;
 use crate::store::{
     self, Extent, Identity, Limits, Queue, RecordReply, RecordRequest, Renewal, Request, Standing,
@@ -216,7 +216,7 @@ async fn close_waits_for_the_result_of_work_that_has_lost_its_lock() {
 async fn a_release_reports_a_loss_that_the_driver_has_already_tidied_up() {
     let memory = MemoryStore::new();
     let client = Client::connect(memory.url()).await.unwrap();
-    let (name, kind) = (Name::stored("a"), crate::ticket::Kind::Mutex);
+    let (name, kind) = (Name::stored("a"), crate::base::ticket::Kind::Mutex);
     let order = super::Order { name, kind, label: None, expire_after: None, wait: true };
     let slot = client.driver().join(order);
     slot.granted().await.unwrap();

@@ -12,13 +12,13 @@ use super::entry::Entry;
 use super::key::{DEFAULT_KEEP, Fingerprint, Key};
 use super::ledger::{Ledger, Seen, new_record};
 use super::stake::Stake;
+use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::ticket::Kind;
 use crate::client::Client;
 use crate::driver::{PATIENCE, within};
-use crate::error::{Error, ErrorKind, Result};
-use crate::guard::Guard;
-use crate::plan::{Options, Plan, Wait};
+use crate::lock::guard::Guard;
+use crate::lock::request::{Options, Plan, Wait};
 use crate::store::RecordReply;
-use crate::ticket::Kind;
 
 /// A call whose settings have been checked.
 #[derive(Clone, Debug)]

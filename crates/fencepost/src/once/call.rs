@@ -9,10 +9,10 @@ use super::Outcome;
 use super::admission::{Admission, Verdict};
 use super::claim::{Attempt, Begun, Claim, conclude};
 use super::key::{Fingerprint, Key, check_keep};
+use crate::base::error::{Error, ErrorKind, Result};
 use crate::client::Client;
-use crate::error::{Error, ErrorKind, Result};
-use crate::guard::{on_a_thread, until_lost};
-use crate::plan::{Wait, unless_busy};
+use crate::lock::guard::{on_a_thread, until_lost};
+use crate::lock::request::{Wait, unless_busy};
 
 /// One key's work, from [`Client::once`]. Set its options, then call [`run`](Self::run).
 #[derive(Clone, Debug)]

@@ -11,9 +11,9 @@ use tokio::sync::oneshot;
 use super::Outcome;
 use super::entry::Entry;
 use super::stake::Stake;
+use crate::base::error::{Error, ErrorKind, Result};
 use crate::driver::{PATIENCE, within};
-use crate::error::{Error, ErrorKind, Result};
-use crate::guard::{Guard, Held};
+use crate::lock::guard::{Guard, Held};
 
 /// What [`Once::begin`](super::Once::begin) found.
 #[derive(Debug)]

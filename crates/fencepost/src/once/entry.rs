@@ -8,9 +8,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use super::key::{Fingerprint, Key, check_keep};
-use crate::error::{Error, ErrorKind, Result};
+use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::token::Token;
 use crate::store::{MAX_RECORD_BYTES, SMALL_RECORD_BYTES};
-use crate::token::Token;
 
 const FORMAT: u32 = 1;
 /// What the start of a mark's JSON has, and that of no other entry.

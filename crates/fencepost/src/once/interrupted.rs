@@ -9,9 +9,9 @@ use super::entry::{Entry, MARKER};
 use super::key::Key;
 use super::ledger::{Seen, new_record};
 use super::record::{State, state_of};
+use crate::base::error::Result;
 use crate::client::Client;
-use crate::error::Result;
-use crate::plan::Wait;
+use crate::lock::request::Wait;
 use crate::store::RecordReply;
 
 /// Marks that are looked into at once.

@@ -8,7 +8,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 
 const MAX_SCOPE_BYTES: usize = 1024;
 const MAX_KEY_BYTES: usize = 4096;

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use super::entry::Entry;
 use super::key::Key;
+use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::name::Name;
 use crate::client::Client;
-use crate::error::{Error, ErrorKind, Result};
-use crate::name::Name;
 use crate::store::{Record, RecordOp, RecordReply, RecordRequest};
 
 #[derive(Clone, Debug)]

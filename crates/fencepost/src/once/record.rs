@@ -6,8 +6,8 @@ use super::call::Once;
 use super::entry::Entry;
 use super::key::Key;
 use super::ledger::{Ledger, Seen};
-use crate::error::Result;
-use crate::guard::Guard;
+use crate::base::error::Result;
+use crate::lock::guard::Guard;
 use crate::store::{Extent, RecordReply};
 
 /// What the store knows about a key, from [`Once::record`].

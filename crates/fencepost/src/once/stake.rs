@@ -13,9 +13,9 @@ use tokio::time::{Instant, sleep};
 use super::entry::{Entry, WITHDRAWAL};
 use super::key::{DEFAULT_KEEP, Fingerprint};
 use super::ledger::{Ledger, new_record};
+use crate::base::error::{Error, Result};
 use crate::driver::Work;
-use crate::error::{Error, Result};
-use crate::guard::Guard;
+use crate::lock::guard::Guard;
 use crate::store::{Record, RecordReply};
 
 /// How long a write is sent again through an outage. Even after the lock is lost, it may arrive

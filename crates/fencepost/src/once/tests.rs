@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep};
 use super::{Begun, Claim, IfInterrupted, Once, Outcome, State};
 use crate::store::{self, Extent, Limits, Queue, Renewal, Request, Standing, Store};
 use crate::store::{Identity, RecordOp, RecordReply, RecordRequest};
-use crate::{Client, Error, ErrorKind, Finding, MemoryStore, Result, name::Name};
+use crate::{Client, Error, ErrorKind, Finding, MemoryStore, Result, base::name::Name};
 
 const SECOND: Duration = Duration::from_secs(1);
 const DAY: Duration = Duration::from_secs(24 * 3600);
@@ -70,7 +70,7 @@ impl Store for Faulty {
     fn limits(&self) -> Limits {
         self.0.limits()
     }
-    fn clock(&self) -> crate::clock::Clock {
+    fn clock(&self) -> crate::base::clock::Clock {
         self.0.clock()
     }
     async fn apply(&self, batch: &[Request]) -> Result<Vec<Result<Standing>>> {

@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use crate::sync::lock;
-use crate::ticket::{Kind, Ticket, TicketId};
+use crate::base::sync::lock;
+use crate::base::ticket::{Kind, Ticket, TicketId};
 
 #[derive(Default)]
 pub(super) struct Arrivals(Mutex<State>);

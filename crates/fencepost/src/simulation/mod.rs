@@ -16,8 +16,8 @@ use tokio::time::{sleep, timeout};
 
 use self::network::{Network, Weather};
 use self::referee::Referee;
+use crate::base::sync::lock;
 use crate::driver::PATIENCE;
-use crate::sync::lock;
 use crate::{Client, MemoryStore};
 
 const SCHEDULES: u64 = 2000;

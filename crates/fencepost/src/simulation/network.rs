@@ -12,16 +12,16 @@ use tokio::time::{Instant, sleep};
 use super::arrivals::Arrivals;
 use super::{LEASE, STORM};
 use crate::Client;
-use crate::clock::Clock;
-use crate::diagnosis::Finding;
-use crate::error::{Error, Result};
-use crate::name::Name;
+use crate::base::clock::Clock;
+use crate::base::diagnosis::Finding;
+use crate::base::error::{Error, Result};
+use crate::base::name::Name;
+use crate::base::sync::lock;
+use crate::base::ticket::Ticket;
 use crate::store::{
     self, Context, Event, Events, Extent, Identity, Limits, Op, Queue, RecordReply, RecordRequest,
     Renewal, Request, Standing, Store,
 };
-use crate::sync::lock;
-use crate::ticket::Ticket;
 
 /// Well over a lease, so that a message can outlive the ticket that it is about.
 pub(super) const LONGEST_DELAY: Duration = Duration::from_secs(5);

@@ -1,7 +1,7 @@
 //! Which guards may be valid together, written from `docs/guarantees.md`. It shares no code with
 //! the grant rule, so that a wrong rule fails.
 
-use crate::ticket::Kind;
+use crate::base::ticket::Kind;
 
 pub(super) fn may_hold_together(kinds: &[Kind]) -> bool {
     let count = |wanted: Kind| kinds.iter().filter(|kind| **kind == wanted).count();

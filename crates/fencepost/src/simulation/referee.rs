@@ -11,9 +11,9 @@ use tokio::time::{Instant, sleep};
 use super::arrivals::{Arrivals, Asking};
 use super::oracle::may_hold_together;
 use super::{CLIENTS, STORM, TASKS_PER_CLIENT, Tally};
+use crate::base::sync::lock;
+use crate::base::ticket::Kind;
 use crate::once::{Attempt, Once, State};
-use crate::sync::lock;
-use crate::ticket::Kind;
 use crate::{Client, Held, Token};
 
 pub(super) struct Referee {

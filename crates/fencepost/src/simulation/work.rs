@@ -8,8 +8,8 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::LEASE;
 use super::referee::{KEYS, RETRIED, Referee, once};
+use crate::base::ticket::Kind;
 use crate::once::{Begun, IfInterrupted};
-use crate::ticket::Kind;
 use crate::{Client, Error, ErrorKind, Guard, Held, Result};
 
 const LONGEST_HOLD: Duration = Duration::from_secs(3);

@@ -4,9 +4,9 @@ use std::borrow::Cow;
 
 use serde::{Deserialize, Serialize};
 
-use crate::error::{Error, ErrorKind, Result};
-use crate::status::Participant;
-use crate::ticket::Ticket;
+use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::status::Participant;
+use crate::base::ticket::Ticket;
 
 /// One client.
 #[derive(Clone, Debug)]

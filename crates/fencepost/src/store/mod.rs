@@ -9,13 +9,13 @@
 //! - **`Unreachable` means "outcome unknown, try again".** The store reconnects on its next call.
 //! - A batch gets one result for each request, in order. An outer error fails them all.
 
-mod connect;
 mod identity;
 pub(crate) mod memory;
 #[cfg(any(feature = "local", feature = "postgres", feature = "mysql", feature = "redis"))]
 mod opener;
 #[cfg(feature = "redis")]
 mod redis;
+mod schemes;
 #[cfg(any(feature = "local", feature = "postgres", feature = "mysql"))]
 pub(crate) mod sql;
 mod url;
@@ -29,17 +29,17 @@ use std::time::Duration;
 use async_trait::async_trait;
 use tokio::sync::mpsc;
 
-pub(crate) use self::connect::connect;
 pub(crate) use self::identity::Identity;
+pub(crate) use self::schemes::connect;
 pub(crate) use self::url::StoreUrl;
-use crate::clock::Clock;
-use crate::diagnosis::Finding;
-use crate::error::Result;
-use crate::lease::Session;
-use crate::name::Name;
-use crate::status::Participant;
-use crate::ticket::{Ticket, TicketId};
-use crate::token::Token;
+use crate::base::clock::Clock;
+use crate::base::diagnosis::Finding;
+use crate::base::error::Result;
+use crate::base::lease::Session;
+use crate::base::name::Name;
+use crate::base::status::Participant;
+use crate::base::ticket::{Ticket, TicketId};
+use crate::base::token::Token;
 
 #[async_trait]
 pub(crate) trait Store: Send + Sync + 'static {
@@ -159,7 +159,7 @@ pub(crate) enum Op {
 pub(crate) enum Standing {
     /// A grant does not restart the lease, and its token never changes.
     Held(Token),
-    /// The driver polls after `recheck` unless an event comes first. See [`crate::lease::recheck`].
+    /// The driver polls after `recheck` unless an event comes first. See [`crate::base::lease::recheck`].
     Waiting {
         recheck: Duration,
     },

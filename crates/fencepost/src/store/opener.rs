@@ -12,8 +12,8 @@ use tokio::sync::Mutex;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
+use crate::base::error::{Error, ErrorKind, Result};
 use crate::driver::{PATIENCE, within};
-use crate::error::{Error, ErrorKind, Result};
 
 /// How long the opening may take before the spare connection is tried.
 const HEAD_START: Duration = Duration::from_millis(100);

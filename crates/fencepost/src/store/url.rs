@@ -4,7 +4,7 @@ use std::fmt;
 
 use percent_encoding::percent_decode_str;
 
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 
 const QUOTES: [char; 6] = ['"', '\'', '“', '”', '‘', '’'];
 

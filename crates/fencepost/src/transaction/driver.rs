@@ -8,7 +8,7 @@ use sqlx_core::transaction::TransactionManager;
 
 use super::dialect::Dialect;
 use super::session::{Cause, Failure, Reply, Session};
-use crate::error::Retryable;
+use crate::base::error::Retryable;
 
 /// An sqlx 0.9 `Transaction` on one of the [`SqlDatabase`]s. It cannot be implemented elsewhere.
 pub trait SqlTransaction: Connected {

@@ -5,8 +5,8 @@ use super::schema::FENCES;
 use super::session::Session;
 use super::upsert::{Purpose, Upsert};
 use super::{abandon, lock};
-use crate::error::{Error, ErrorKind, Result};
-use crate::guard::Held;
+use crate::base::error::{Error, ErrorKind, Result};
+use crate::lock::guard::Held;
 
 impl Held {
     /// Makes the database refuse this transaction if a later holder of the lock has been there.

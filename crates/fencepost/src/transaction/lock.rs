@@ -12,9 +12,9 @@ use super::driver::SqlTransaction;
 use super::schema::ROW_LOCKS;
 use super::session::Session;
 use super::upsert::{Purpose, Upsert};
-use crate::error::Result;
-use crate::name::{Name, Namespace};
-use crate::plan::unless_busy;
+use crate::base::error::Result;
+use crate::base::name::{Name, Namespace};
+use crate::lock::request::unless_busy;
 
 /// Locks `name` until the transaction commits or rolls back, so it cannot be released too early.
 ///

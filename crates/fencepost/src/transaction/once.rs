@@ -13,9 +13,9 @@ use super::schema::{FORMAT, ONCE};
 use super::session::Session;
 use super::upkeep;
 use super::upsert::{Purpose, Upsert};
-use crate::error::{Error, ErrorKind, Result};
+use crate::base::error::{Error, ErrorKind, Result};
+use crate::lock::request::unless_busy;
 use crate::once::{Entry, Fingerprint, Key, Outcome, check_keep};
-use crate::plan::unless_busy;
 
 /// One run in this many also removes expired records, up to four times as many.
 const SWEEP_EVERY: u16 = 16;

@@ -7,7 +7,7 @@ use super::driver::SqlPool;
 use super::schema::{FENCES, FORMAT, ONCE, ROW_LOCKS};
 use super::session::{Cause, Failure, Session};
 use super::{engine, schemas};
-use crate::error::Result;
+use crate::base::error::Result;
 
 /// How many rows [`prune`] removes in one statement.
 const STEP: usize = 500;

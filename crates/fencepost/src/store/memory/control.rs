@@ -6,8 +6,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, Weak};
 
 use super::Server;
-use crate::name::Name;
-use crate::sync::lock;
+use crate::base::name::Name;
+use crate::base::sync::lock;
 
 /// A `memory:` store that several clients can share, and that a test can make fail.
 ///

@@ -16,12 +16,12 @@ use super::{
     Context, Extent, Limits, Queue, Record, RecordReply, RecordRequest, Renewal, Request, Standing,
     Store, StoreUrl,
 };
-use crate::clock::{Clock, Moment};
-use crate::diagnosis::{Finding, Severity};
-use crate::error::{Error, Result};
-use crate::name::Name;
-use crate::sync::lock;
-use crate::ticket::TicketId;
+use crate::base::clock::{Clock, Moment};
+use crate::base::diagnosis::{Finding, Severity};
+use crate::base::error::{Error, Result};
+use crate::base::name::Name;
+use crate::base::sync::lock;
+use crate::base::ticket::TicketId;
 
 /// More than one, so that removal outpaces writing.
 const SWEPT_PER_REQUEST: usize = 8;

@@ -5,14 +5,14 @@ use std::ops::Bound;
 use std::time::SystemTime;
 
 use super::SWEPT_PER_REQUEST;
-use crate::clock::Moment;
-use crate::error::Result;
-use crate::lease;
-use crate::name::Name;
-use crate::status::{Mode, Participant};
+use crate::base::clock::Moment;
+use crate::base::error::Result;
+use crate::base::lease;
+use crate::base::name::Name;
+use crate::base::status::{Mode, Participant};
+use crate::base::ticket::{Kind, Ticket, TicketId, holding};
+use crate::base::token::Token;
 use crate::store::{Context, Event, Events, Extent, Op, Queue, Renewal, Request, Standing};
-use crate::ticket::{Kind, Ticket, TicketId, holding};
-use crate::token::Token;
 
 pub(super) struct Queues {
     by_name: BTreeMap<Name, Vec<Stored>>,

@@ -3,8 +3,8 @@
 use std::collections::{BTreeSet, HashMap};
 
 use super::SWEPT_PER_REQUEST;
-use crate::clock::Moment;
-use crate::name::Name;
+use crate::base::clock::Moment;
+use crate::base::name::Name;
 use crate::store::{Record, RecordOp, RecordReply, RecordRequest};
 
 #[derive(Default)]

@@ -9,7 +9,7 @@ use tokio::time::Instant;
 
 use super::info::Info;
 use super::settings::Address;
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 
 /// The percentage of its memory from which a server may evict at any moment.
 const FULL: u64 = 95;

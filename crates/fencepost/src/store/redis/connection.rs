@@ -15,7 +15,7 @@ use tokio_rustls::TlsConnector;
 
 use super::settings::Address;
 use super::{failure, tls};
-use crate::error::{Error, ErrorKind, Result};
+use crate::base::error::{Error, ErrorKind, Result};
 
 /// How to open connections and log in.
 #[derive(Clone)]

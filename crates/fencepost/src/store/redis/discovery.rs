@@ -15,8 +15,8 @@ use super::replication::Verdict;
 use super::sentinel;
 use super::settings::{Address, Deployment};
 use super::topology::{Shard, Topology};
+use crate::base::error::{Error, Result};
 use crate::driver::within;
-use crate::error::{Error, Result};
 
 /// A primary that was replaced by hand shows no symptom, so the question is asked regularly.
 const PERIOD: Duration = Duration::from_secs(1);

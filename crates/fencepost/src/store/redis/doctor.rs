@@ -7,9 +7,9 @@ use super::info::{self, Info};
 use super::node::{Duty, Node};
 use super::settings::Replicas;
 use super::{Redis, failure, vetting};
-use crate::diagnosis::Finding;
-use crate::diagnosis::Severity::{Error, Note, Warning};
-use crate::error::Result;
+use crate::base::diagnosis::Finding;
+use crate::base::diagnosis::Severity::{Error, Note, Warning};
+use crate::base::error::Result;
 
 impl Redis {
     pub(super) async fn examine(&self) -> Result<(String, Vec<Finding>)> {

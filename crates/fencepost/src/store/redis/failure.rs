@@ -2,7 +2,7 @@
 
 use redis::{FromRedisValue, RedisError, ServerError, Value};
 
-use crate::error::{Error, ErrorKind, Result};
+use crate::base::error::{Error, ErrorKind, Result};
 
 /// The version of every stored format: tickets, queues and records.
 pub(super) const FORMAT: u32 = 1;

@@ -2,8 +2,8 @@
 
 use std::sync::LazyLock;
 
-use crate::error::{Error, Result};
-use crate::name::Name;
+use crate::base::error::{Error, Result};
+use crate::base::name::Name;
 
 pub(super) const SLOTS: u16 = 16384;
 pub(super) const TICKETS_PATTERN: &str = "fencepost:tickets:{*";

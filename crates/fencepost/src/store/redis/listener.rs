@@ -15,11 +15,11 @@ use super::connection::{Connection, Task};
 use super::keys;
 use super::settings::Address;
 use super::topology::Topology;
+use crate::base::error::{Error, Result};
+use crate::base::sync::lock;
+use crate::base::ticket::{Ticket, TicketId};
 use crate::driver::within;
-use crate::error::{Error, Result};
 use crate::store::{Event, Events};
-use crate::sync::lock;
-use crate::ticket::{Ticket, TicketId};
 
 /// How often the subscriptions are compared with the routes, and a failed one is tried again.
 const PERIOD: Duration = Duration::from_millis(500);

@@ -46,9 +46,9 @@ use super::{
     Context, Extent, Identity, Limits, Queue, Record, RecordReply, RecordRequest, Renewal, Request,
     Standing, Store, StoreUrl,
 };
-use crate::diagnosis::Finding;
-use crate::error::Result;
-use crate::name::Name;
+use crate::base::diagnosis::Finding;
+use crate::base::error::Result;
+use crate::base::name::Name;
 
 struct Redis {
     router: Router,

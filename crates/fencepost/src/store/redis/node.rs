@@ -17,10 +17,10 @@ use super::failure;
 use super::info::{self, Info};
 use super::replication::{Replica, Replication, Verdict};
 use super::settings::{Address, Deployment, Replicas, Settings};
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
+use crate::base::sync::lock;
 use crate::store::opener::Opener;
 use crate::store::{Event, Events};
-use crate::sync::lock;
 
 /// After this long, the next request takes an `INFO` along.
 const LOOK_PERIOD: Duration = Duration::from_millis(250);

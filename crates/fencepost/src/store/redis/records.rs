@@ -8,7 +8,7 @@ use super::node::{Duty, Node};
 use super::router::{Command, Errand, Purpose};
 use super::tickets::millis;
 use super::{Redis, keys, scripts};
-use crate::error::{Error, ErrorKind, Result};
+use crate::base::error::{Error, ErrorKind, Result};
 use crate::store::{Record, RecordOp, RecordReply, RecordRequest};
 
 /// The format, a version of 19 digits, and a space after each.

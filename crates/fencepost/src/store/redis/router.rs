@@ -14,7 +14,7 @@ use super::scripts::Script;
 use super::settings::Address;
 use super::topology::Topology;
 use super::{failure, vetting, watcher};
-use crate::error::{Error, ErrorKind, Result};
+use crate::base::error::{Error, ErrorKind, Result};
 
 /// How often a command is sent before a redirection is reported as a failure.
 const ROUNDS: u32 = 7;

@@ -11,7 +11,7 @@ use super::members::oldest_of_majority;
 use super::replication::Verdict;
 use super::settings::Address;
 use super::topology::Shard;
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 
 /// A sentinel pings each peer once a second, at moments of its own. So one that is cut off may
 /// take a replica for dead that much before it misses its quorum.

@@ -4,7 +4,7 @@ use std::fmt;
 
 use super::connection::Dialer;
 use super::tls;
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 use crate::store::StoreUrl;
 
 const OPTIONS: [&str; 6] = ["layout", "replicas", "ignore_data_loss", "ca", "cert", "key"];

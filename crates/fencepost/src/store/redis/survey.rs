@@ -11,12 +11,12 @@ use super::node::{Duty, Node};
 use super::router::{Command, Errand, Purpose};
 use super::tickets::{script_result, write_keys};
 use super::{Redis, failure, keys, records, scripts};
-use crate::error::{Error, ErrorKind, Result};
-use crate::name::Name;
-use crate::status::{Mode, Participant};
+use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::name::Name;
+use crate::base::status::{Mode, Participant};
+use crate::base::ticket::TicketId;
+use crate::base::token::Token;
 use crate::store::{Extent, Queue, RECORD_HEAD_BYTES, Record};
-use crate::ticket::TicketId;
-use crate::token::Token;
 
 const LOOK: Errand = Errand { duty: Duty::Other, purpose: Purpose::Survey, needs_acks: |_| false };
 /// Keys for each step of a scan, and names for each script. Either keeps the server a few

@@ -9,12 +9,12 @@ use super::node::{Duty, Node};
 use super::router::{Command, Errand, Purpose};
 use super::settings::{Layout, Replicas};
 use super::{Redis, failure, keys, scripts, watcher};
-use crate::error::{Error, ErrorKind, Result};
-use crate::lease;
-use crate::name::Name;
+use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::lease;
+use crate::base::name::Name;
+use crate::base::ticket::{Kind, Ticket, TicketId};
+use crate::base::token::Token;
 use crate::store::{Op, Renewal, Request, Standing};
-use crate::ticket::{Kind, Ticket, TicketId};
-use crate::token::Token;
 
 /// How often the first waiter looks at a foreign holder that announces no release.
 const SILENT_HOLDER_POLL: Duration = Duration::from_millis(100);

@@ -10,9 +10,9 @@ use super::node::{Common, Node};
 use super::replication::Verdict;
 use super::settings::{Address, Deployment, Replicas, Settings};
 use super::tally::SHORTEST_LEASE;
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
+use crate::base::sync::lock;
 use crate::store::Event;
-use crate::sync::lock;
 
 /// What the deployment says of one range of slots.
 #[derive(Clone, Debug)]

@@ -15,8 +15,8 @@ use super::replication::Replica;
 use super::settings::Address;
 use super::topology::Topology;
 use super::{failure, keys, members, scripts};
+use crate::base::error::Result;
 use crate::driver::within;
-use crate::error::Result;
 
 /// How long a client that has noticed an event of unknown age waits for a witness to confirm it.
 /// It is well over the time that a watcher takes to reconnect, or to see an eviction.

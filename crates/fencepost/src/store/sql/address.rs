@@ -1,6 +1,6 @@
 //! What the URLs of PostgreSQL and MySQL have in common.
 
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 use crate::store::StoreUrl;
 
 /// An option's spellings. The first is the usual one.

@@ -11,9 +11,9 @@ use super::line::Line;
 use super::link::Link;
 use super::notice::Notices;
 use super::waiters::Wakeups;
-use crate::diagnosis::Finding;
-use crate::error::{Error, Result};
-use crate::name::Name;
+use crate::base::diagnosis::Finding;
+use crate::base::error::{Error, Result};
+use crate::base::name::Name;
 
 /// Whether locks would exclude on the server at the end of one connection.
 #[derive(Clone, Default)]

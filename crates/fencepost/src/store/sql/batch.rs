@@ -16,11 +16,11 @@ use super::statements::{Joiner, Statements, tag};
 use super::sweep;
 use super::visit::Visit;
 use super::waiters::Waiters;
-use crate::error::{Error, Result};
-use crate::name::Name;
+use crate::base::error::{Error, Result};
+use crate::base::name::Name;
+use crate::base::ticket::{Kind, Ticket, TicketId};
+use crate::base::token::Token;
 use crate::store::{Identity, Op, Request, Standing};
-use crate::ticket::{Kind, Ticket, TicketId};
-use crate::token::Token;
 
 /// Enough for a window to outgrow any queue.
 const ROUNDS: usize = 8;

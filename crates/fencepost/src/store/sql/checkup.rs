@@ -5,8 +5,8 @@ use std::collections::HashMap;
 use super::backend::Fitness;
 use super::line::Line;
 use super::link::Row;
-use crate::diagnosis::{Finding, Severity};
-use crate::error::{Error, ErrorKind, Result};
+use crate::base::diagnosis::{Finding, Severity};
+use crate::base::error::{Error, ErrorKind, Result};
 
 /// The tables that clients write, each with a column.
 const WRITTEN: [(&str, &str); 3] = [

@@ -7,7 +7,7 @@ use std::borrow::Cow;
 use std::fmt::Display;
 use std::time::Duration;
 
-use crate::name::Name;
+use crate::base::name::Name;
 
 /// What a crash of the host may do to a commit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -2,7 +2,7 @@
 
 use sqlx::error::DatabaseError;
 
-use crate::error::{Error, ErrorKind};
+use crate::base::error::{Error, ErrorKind};
 
 const UNSUPPORTED_LOGIN: [&str; 3] = [
     "unknown authentication plugin",

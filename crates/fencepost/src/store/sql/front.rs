@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use super::dialect::span;
 use super::link::Row;
-use crate::error::{Error, ErrorKind, Result};
-use crate::ticket::{Kind, TicketId, holding};
-use crate::token::Token;
+use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::ticket::{Kind, TicketId, holding};
+use crate::base::token::Token;
 
 /// How many rows are read at first. More are read only if all of these hold.
 pub(super) const WINDOW: usize = 16;

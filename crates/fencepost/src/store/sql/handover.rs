@@ -10,9 +10,9 @@ use std::sync::{Arc, Mutex, Weak};
 
 use sha2::{Digest, Sha256};
 
-use crate::sync::lock;
-use crate::ticket::Ticket;
-use crate::token::Token;
+use crate::base::sync::lock;
+use crate::base::ticket::Ticket;
+use crate::base::token::Token;
 
 /// How a description with a hash starts. No label can stand in that place.
 const OPENING: &str = r#"{"handover":""#;
@@ -106,8 +106,8 @@ mod tests {
     use std::time::Duration;
 
     use super::*;
-    use crate::name::Name;
-    use crate::ticket::{Kind, TicketId};
+    use crate::base::name::Name;
+    use crate::base::ticket::{Kind, TicketId};
 
     fn ticket() -> Arc<Ticket> {
         let (id, name) = (TicketId { client: 1, serial: 7 }, Name::stored("stock"));

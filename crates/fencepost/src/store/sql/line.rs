@@ -9,8 +9,8 @@ use super::backend::{Backend, Fitness};
 use super::failure::{Fault, to_error};
 use super::link::{Link, Row};
 use super::tables::FORMAT;
-use crate::error::{Error, ErrorKind, Result};
-use crate::sync::lock;
+use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::sync::lock;
 
 /// How long a server is taken to be as fit as it was.
 const RECHECK_INTERVAL: Duration = Duration::from_secs(1);

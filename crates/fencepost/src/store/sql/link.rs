@@ -4,7 +4,7 @@ use async_trait::async_trait;
 use sqlx::{AssertSqlSafe, ColumnIndex, Connection, Database, Decode, Executor};
 
 use super::failure::to_error;
-use crate::error::Result;
+use crate::base::error::Result;
 
 #[async_trait]
 pub(super) trait Link: Send {

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use crate::ticket::TicketId;
-use crate::token::Token;
+use crate::base::ticket::TicketId;
+use crate::base::token::Token;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Notice {

@@ -5,11 +5,11 @@ use std::collections::HashMap;
 use super::dialect::span;
 use super::front::{Stored, WINDOW};
 use super::line::Line;
-use crate::error::Result;
-use crate::name::Name;
-use crate::status::{Mode, Participant};
+use crate::base::error::Result;
+use crate::base::name::Name;
+use crate::base::status::{Mode, Participant};
+use crate::base::ticket::holding;
 use crate::store::{Extent, Queue};
-use crate::ticket::holding;
 
 /// Rows in one reply. Other calls get the connection between pages.
 const PAGE: usize = 10_000;

@@ -4,8 +4,8 @@ use std::collections::HashMap;
 
 use super::dialect::{Dialect, Lasting, joined, micros};
 use super::line::Line;
-use crate::error::Result;
-use crate::name::Name;
+use crate::base::error::Result;
+use crate::base::name::Name;
 use crate::store::{RECORD_HEAD_BYTES, Record, RecordOp, RecordReply, RecordRequest};
 
 /// More than one, so that removal outpaces writing.

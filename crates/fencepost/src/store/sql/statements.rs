@@ -9,9 +9,9 @@ use sha2::{Digest, Sha256};
 
 use super::dialect::{Cell, Dialect, joined, micros};
 use super::front::{Stored, code_of};
-use crate::name::Name;
+use crate::base::name::Name;
+use crate::base::ticket::{Kind, Ticket, TicketId};
 use crate::store::Renewal;
-use crate::ticket::{Kind, Ticket, TicketId};
 
 /// How many counters the names share. It is part of the format: the lock on a name's counter is
 /// what makes its tickets commit in the order of their tokens.

@@ -16,16 +16,16 @@ use super::link::Row;
 use super::statements::Statements;
 use super::waiters::Waiters;
 use super::{onlooker, records, sweep};
-use crate::diagnosis::Finding;
-use crate::error::Result;
-use crate::name::Name;
+use crate::base::diagnosis::Finding;
+use crate::base::error::Result;
+use crate::base::name::Name;
+use crate::base::sync::lock;
+use crate::base::ticket::TicketId;
 use crate::store::opener::Opener;
 use crate::store::{
     Extent, Identity, Limits, Queue, Record, RecordReply, RecordRequest, Renewal, Request,
     Standing, Store,
 };
-use crate::sync::lock;
-use crate::ticket::TicketId;
 
 /// How often a working client looks for tickets that were left on names that nobody uses.
 const SWEEP_INTERVAL: Duration = Duration::from_secs(60);

@@ -3,9 +3,9 @@
 use super::dialect::{Lasting, joined};
 use super::line::Line;
 use super::statements::Statements;
-use crate::error::Result;
-use crate::name::Name;
-use crate::ticket::TicketId;
+use crate::base::error::Result;
+use crate::base::name::Name;
+use crate::base::ticket::TicketId;
 
 /// Tickets deleted in one transaction.
 const STEP: usize = 1000;

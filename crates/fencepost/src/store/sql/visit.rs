@@ -2,9 +2,9 @@
 
 use super::front::{Front, Stored, WINDOW};
 use super::statements::Window;
-use crate::name::Name;
-use crate::ticket::Kind;
-use crate::token::Token;
+use crate::base::name::Name;
+use crate::base::ticket::Kind;
+use crate::base::token::Token;
 
 /// By how much a window grows when it has proved too small.
 const GROWTH: usize = 16;

@@ -10,12 +10,12 @@ use std::time::{Duration, Instant};
 use super::front::Front;
 use super::handover::Handovers;
 use super::notice::Notice;
-use crate::lease;
-use crate::name::Name;
+use crate::base::lease;
+use crate::base::name::Name;
+use crate::base::sync::lock;
+use crate::base::ticket::{Ticket, TicketId};
+use crate::base::token::Token;
 use crate::store::{Event, Events};
-use crate::sync::lock;
-use crate::ticket::{Ticket, TicketId};
-use crate::token::Token;
 
 const FASTEST: Duration = Duration::from_millis(1);
 /// The longest pause of a scout that is next in line and that nobody wakes.

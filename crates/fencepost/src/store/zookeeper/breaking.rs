@@ -16,9 +16,9 @@ use super::directories::ATTEMPTS;
 use super::failure::{Explain, translate};
 use super::layout::{self, Contender};
 use super::session::Session;
-use crate::error::{Error, ErrorKind, Result};
-use crate::name::Name;
-use crate::token::Token;
+use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::name::Name;
+use crate::base::token::Token;
 
 /// Asked for where a holder does not tell its lease. The server cuts it to the most that it gives.
 const LONGEST_LEASE: Duration = Duration::from_secs(24 * 60 * 60);

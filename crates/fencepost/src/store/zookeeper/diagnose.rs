@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use super::session::Session;
 use super::{probe, server_clock};
-use crate::diagnosis::{Finding, Severity};
-use crate::error::{ErrorKind, Result};
+use crate::base::diagnosis::{Finding, Severity};
+use crate::base::error::{ErrorKind, Result};
 
 pub(super) async fn diagnose(session: &Session) -> Result<(String, Vec<Finding>)> {
     session.pulse().await?;

@@ -12,7 +12,7 @@ use zookeeper_client as zk;
 use super::failure::Explain;
 use super::probe;
 use super::settings::Settings;
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 use crate::store::url::Host;
 
 /// How often a login is sent with the request, to a server that takes it in no other way.

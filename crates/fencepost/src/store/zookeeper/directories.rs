@@ -11,9 +11,9 @@ use zookeeper_client::{self as zk, CreateMode};
 use super::failure::Explain;
 use super::layout::LOCKS;
 use super::session::{Session, now};
-use crate::clock::Moment;
-use crate::error::Result;
-use crate::sync::lock;
+use crate::base::clock::Moment;
+use crate::base::error::Result;
+use crate::base::sync::lock;
 
 /// How often a write is sent because its directory, or its record, changed under it.
 pub(super) const ATTEMPTS: usize = 8;

@@ -2,7 +2,7 @@
 
 use zookeeper_client as zk;
 
-use crate::error::{Error, ErrorKind, Result};
+use crate::base::error::{Error, ErrorKind, Result};
 
 /// The transport has no name for this code.
 const EPHEMERAL_IN_LOCAL_SESSION: i32 = -120;

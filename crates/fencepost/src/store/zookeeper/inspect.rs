@@ -12,11 +12,11 @@ use super::layout::{self, Contender, LOCKS, RESERVED};
 use super::listing::Listing;
 use super::server_clock;
 use super::session::Session;
-use crate::error::Result;
-use crate::name::Name;
-use crate::status::{Mode, Participant};
+use crate::base::error::Result;
+use crate::base::name::Name;
+use crate::base::status::{Mode, Participant};
+use crate::base::token::Token;
 use crate::store::{Extent, Queue};
-use crate::token::Token;
 
 /// Directories that are read at once. Renewals share the connection.
 const WIDTH: usize = 128;

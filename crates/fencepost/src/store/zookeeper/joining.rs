@@ -11,12 +11,12 @@ use super::listing::Listing;
 use super::roster::{Node, Place, Stage};
 use super::session::{Session, now};
 use super::{late_nodes, layout, waiting};
-use crate::error::{Error, ErrorKind, Result};
-use crate::lease;
+use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::lease;
+use crate::base::sync::lock;
+use crate::base::ticket::{Kind, Ticket};
+use crate::base::token::Token;
 use crate::store::Standing;
-use crate::sync::lock;
-use crate::ticket::{Kind, Ticket};
-use crate::token::Token;
 
 /// The server's counter repeats or turns negative at 2³¹, and order is lost. Refused nodes count
 /// too, so the refusals start well before that.

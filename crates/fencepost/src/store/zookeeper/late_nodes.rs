@@ -11,9 +11,9 @@ use tokio::time::sleep;
 use super::failure::Explain;
 use super::layout;
 use super::session::Session;
-use crate::error::Result;
-use crate::sync::lock;
-use crate::ticket::Ticket;
+use crate::base::error::Result;
+use crate::base::sync::lock;
+use crate::base::ticket::Ticket;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 /// The pause doubles each time. That covers four minutes, long after a leader drops a follower.

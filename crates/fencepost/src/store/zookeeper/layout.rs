@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
-use crate::error::{Error, Result};
-use crate::name::Name;
-use crate::ticket::{Kind, Ticket, TicketId};
-use crate::token::Token;
+use crate::base::error::{Error, Result};
+use crate::base::name::Name;
+use crate::base::ticket::{Kind, Ticket, TicketId};
+use crate::base::token::Token;
 
 /// Everything of ours but the locks that are named by a path.
 pub(super) const HOME: &str = "/fencepost";

@@ -6,10 +6,10 @@ use zookeeper_client::SessionState;
 
 use super::session::Session;
 use super::settings::Settings;
-use crate::error::{Error, Result};
-use crate::lease;
+use crate::base::error::{Error, Result};
+use crate::base::lease;
+use crate::base::sync::lock;
 use crate::store::Context;
-use crate::sync::lock;
 
 pub(super) struct Link {
     settings: Arc<Settings>,

@@ -7,8 +7,8 @@ use zookeeper_client::{self as zk, Stat};
 
 use super::failure::Explain;
 use super::layout::Contender;
-use crate::error::Result;
-use crate::ticket::{Kind, TicketId, holding};
+use crate::base::error::Result;
+use crate::base::ticket::{Kind, TicketId, holding};
 
 /// The contenders of one directory, first in line first.
 #[derive(Debug, Default)]

@@ -44,10 +44,10 @@ use super::{
     Context, Extent, Limits, Queue, Record, RecordOp, RecordReply, RecordRequest, Renewal, Request,
     Standing, Store, StoreUrl,
 };
-use crate::diagnosis::Finding;
-use crate::error::Result;
-use crate::lease;
-use crate::name::Name;
+use crate::base::diagnosis::Finding;
+use crate::base::error::Result;
+use crate::base::lease;
+use crate::base::name::Name;
 
 struct ZooKeeper {
     link: Link,

@@ -9,7 +9,7 @@ use futures_util::future::join_all;
 use rustls::{ClientConfig, ClientConnection, StreamOwned};
 
 use super::settings::{Settings, address_of};
-use crate::error::{Error, ErrorKind, Result};
+use crate::base::error::{Error, ErrorKind, Result};
 use crate::store::url::Host;
 
 const PATIENCE: Duration = Duration::from_secs(2);

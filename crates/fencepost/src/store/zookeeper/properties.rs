@@ -9,10 +9,10 @@ use proptest::test_runner::RngSeed;
 use super::layout::{self, Contender};
 use super::records::{self, Stored};
 use super::settings::Settings;
-use crate::name::Name;
+use crate::base::name::Name;
+use crate::base::ticket::{Kind, Ticket, TicketId};
+use crate::base::token::Token;
 use crate::store::{Record, StoreUrl};
-use crate::ticket::{Kind, Ticket, TicketId};
-use crate::token::Token;
 
 /// Pieces of real node names, in any order.
 const NODE: &str = "(fp[0-2]-|[0-9a-f]{32}-|revoked-t|t[0-9]{1,20}-|of[0-9]{1,11}-|lock-|__READ__|\

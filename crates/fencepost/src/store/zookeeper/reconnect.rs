@@ -15,8 +15,8 @@ use zookeeper_client::{SessionState, StateWatcher};
 
 use super::session::{Session, now};
 use super::{dial, nodelay};
+use crate::base::sync::lock;
 use crate::store::url::Host;
-use crate::sync::lock;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
 

@@ -13,8 +13,8 @@ use super::directories::{ATTEMPTS, Groundwork};
 use super::failure::{Explain, translate};
 use super::session::Session;
 use super::{layout, server_clock};
-use crate::error::{Error, ErrorKind, Result};
-use crate::name::Name;
+use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::name::Name;
 use crate::store::{RECORD_HEAD_BYTES, Record, RecordOp, RecordReply, RecordRequest};
 
 const RECORDS: &str = "/fencepost/records";

@@ -6,10 +6,10 @@ use std::sync::Arc;
 use tokio::sync::Notify;
 
 use super::layout;
-use crate::error::{Error, ErrorKind, Result};
-use crate::name::Name;
-use crate::ticket::{Ticket, TicketId};
-use crate::token::Token;
+use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::name::Name;
+use crate::base::ticket::{Ticket, TicketId};
+use crate::base::token::Token;
 
 /// A server logs the end of a session as one record with the paths of all its nodes. If that
 /// outgrows `jute.maxbuffer`, the server cannot read its own log, and no longer starts.

@@ -8,9 +8,9 @@ use zookeeper_client::{self as zk, CreateMode, MultiWriteResult};
 use super::failure::Explain;
 use super::layout::HOME;
 use super::session::{Session, now};
-use crate::clock::Moment;
-use crate::error::{Error, Result};
-use crate::sync::lock;
+use crate::base::clock::Moment;
+use crate::base::error::{Error, Result};
+use crate::base::sync::lock;
 
 /// Short enough that drift stays within milliseconds.
 const TRUSTED_FOR: Duration = Duration::from_secs(60);

@@ -14,12 +14,12 @@ use super::roster::Roster;
 use super::server_clock::ServerClock;
 use super::settings::Settings;
 use super::{dial, layout, nodelay, reconnect};
-use crate::clock::{Clock, Moment};
-use crate::error::{Error, Result};
-use crate::lease;
+use crate::base::clock::{Clock, Moment};
+use crate::base::error::{Error, Result};
+use crate::base::lease;
+use crate::base::sync::lock;
+use crate::base::ticket::Ticket;
 use crate::store::{Context, Event};
-use crate::sync::lock;
-use crate::ticket::Ticket;
 
 /// After a reconnect the transport sets its watches again in packets of 128 KiB, and takes the
 /// reply to a second packet for a fault. So the watched paths must fit in one.

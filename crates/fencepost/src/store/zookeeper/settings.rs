@@ -4,7 +4,7 @@ use zookeeper_client::Acls;
 
 use super::layout::flaw_in;
 use super::tls::Tls;
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 use crate::store::StoreUrl;
 use crate::store::url::Host;
 

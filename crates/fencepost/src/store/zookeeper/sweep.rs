@@ -10,9 +10,9 @@ use super::failure::Explain;
 use super::records::{self, INDEX};
 use super::server_clock;
 use super::session::{Session, now};
-use crate::clock::Moment;
-use crate::error::Result;
-use crate::sync::lock;
+use crate::base::clock::Moment;
+use crate::base::error::Result;
+use crate::base::sync::lock;
 
 /// More records than a batch can write, so that removal outpaces writing.
 const RECORDS_PER_STEP: usize = 128;

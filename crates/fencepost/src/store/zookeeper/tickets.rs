@@ -9,10 +9,10 @@ use super::failure::Explain;
 use super::roster::{Node, Place, Stage};
 use super::session::{Session, now};
 use super::{joining, layout};
-use crate::error::Result;
+use crate::base::error::Result;
+use crate::base::sync::lock;
+use crate::base::ticket::Ticket;
 use crate::store::{Op, Renewal, Request, Standing};
-use crate::sync::lock;
-use crate::ticket::Ticket;
 
 pub(super) async fn apply(session: &Arc<Session>, batch: &[Request]) -> Vec<Result<Standing>> {
     // Leaving goes first, so that a join finds the lock as its own client has left it.

@@ -11,7 +11,7 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
 use rustls::{ClientConfig, RootCertStore};
 use zookeeper_client::TlsOptions;
 
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 use crate::store::url::Host;
 
 pub(super) struct Tls {

@@ -24,12 +24,12 @@ use super::layout::{self, Contender};
 use super::listing::{Listing, Obstacle};
 use super::roster::Stage;
 use super::session::Session;
-use crate::error::Result;
-use crate::lease;
-use crate::name::Name;
+use crate::base::error::Result;
+use crate::base::lease;
+use crate::base::name::Name;
+use crate::base::sync::lock;
+use crate::base::ticket::{Kind, Ticket};
 use crate::store::Event;
-use crate::sync::lock;
-use crate::ticket::{Kind, Ticket};
 
 /// The pause after a failure, and between looks when there is no room for more watches.
 const RETRY: Duration = Duration::from_millis(50);

@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 use super::dialect::Dialect;
 use super::schema::FORMAT;
 use super::session::{Cause, Failure, Session};
-use crate::error::{Error, ErrorKind, Result};
+use crate::base::error::{Error, ErrorKind, Result};
 
 /// All three databases accept this as a time limit.
 const LONGEST_WAIT: Duration = Duration::from_secs(24 * 24 * 60 * 60);

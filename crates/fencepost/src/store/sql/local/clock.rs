@@ -111,7 +111,7 @@ fn step(stored: i64, boot: i64, owners: &[i64], clients: &Clients) -> String {
 /// The same in every process of the host.
 #[cfg(unix)]
 fn uptime() -> i64 {
-    use crate::clock::{Clock, Moment};
+    use crate::base::clock::{Clock, Moment};
     static OFFSET: std::sync::LazyLock<i64> =
         std::sync::LazyLock::new(|| namespace_offset().unwrap_or(0));
     micros(Clock::System.now().since(Moment::ZERO)) - *OFFSET

@@ -195,7 +195,7 @@ impl Open {
                 self.client.cast_signed()
             );
             let left = self.connection.numbers(&query).await.ok().and_then(|mut left| left.pop());
-            sleep(left.map_or(crate::lease::DEFAULT, span)).await;
+            sleep(left.map_or(crate::base::lease::DEFAULT, span)).await;
         }
         self.connection.close().await;
     }

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::filesystem::Filesystem;
-use crate::diagnosis::{Finding, Severity};
+use crate::base::diagnosis::{Finding, Severity};
 
 pub(super) fn findings(directory: &Path, is_woken: bool) -> Vec<Finding> {
     let mut findings = Vec::from_iter(filesystem(directory));

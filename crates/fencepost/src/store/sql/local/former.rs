@@ -15,7 +15,7 @@ use super::database::{DURABLY, Database};
 use super::files::DATABASE;
 use super::filesystem::Filesystem;
 use super::{clock, directory, host};
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 use crate::store::sql::failure::{Fault, to_error};
 use crate::store::sql::link::Link;
 use crate::store::sql::tables::FORMAT;

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::clients::Clients;
 use super::filesystem::Filesystem;
 use super::{clock, directory, files, presence};
-use crate::error::{Error, ErrorKind, Result};
+use crate::base::error::{Error, ErrorKind, Result};
 use crate::store::sql::dialect::micros;
 
 const FILE_NAME: &str = "host.json";

@@ -35,8 +35,8 @@ use super::link::Link;
 use super::store::SqlStore;
 use super::tables;
 use super::waiters::{Waiters, Wakeups};
-use crate::diagnosis::Finding;
-use crate::error::{ErrorKind, Result};
+use crate::base::diagnosis::Finding;
+use crate::base::error::{ErrorKind, Result};
 use crate::store::{Context, Store, StoreUrl};
 
 struct Local {

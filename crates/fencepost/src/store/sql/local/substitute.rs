@@ -11,7 +11,7 @@ use rustix::fs::{Access, AtFlags, CWD, accessat};
 
 use super::presence::Presence;
 use super::{directory, former};
-use crate::error::{Error, ErrorKind, Result};
+use crate::base::error::{Error, ErrorKind, Result};
 
 /// `None` if the default directory is to be used.
 pub(super) fn of(default: &Path) -> Result<Option<(PathBuf, Presence)>> {

@@ -1,6 +1,6 @@
 //! Refuses an SQLite with the race between a checkpoint and a writer that corrupts a database.
 
-use crate::error::{Error, ErrorKind, Result};
+use crate::base::error::{Error, ErrorKind, Result};
 
 #[allow(unsafe_code, reason = "the library that is linked may differ from its bindings")]
 pub(super) fn check_linked() -> Result<()> {

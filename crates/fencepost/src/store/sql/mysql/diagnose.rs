@@ -1,8 +1,8 @@
 //! The settings of MySQL and MariaDB that weaken a promise.
 
 use super::fitness::not_innodb;
-use crate::diagnosis::{Finding, Severity};
-use crate::error::Result;
+use crate::base::diagnosis::{Finding, Severity};
+use crate::base::error::Result;
 use crate::store::MAX_RECORD_BYTES;
 use crate::store::sql::checkup::{self, Settings};
 use crate::store::sql::line::Line;

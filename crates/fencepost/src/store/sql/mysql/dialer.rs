@@ -7,7 +7,7 @@ use sqlx::mysql::{MySqlConnectOptions, MySqlConnection, MySqlSslMode};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
 
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 use crate::store::sql::address::Address;
 use crate::store::sql::tls::{self, Entrance, Pem, TlsStream, Trust, Tunnel};
 

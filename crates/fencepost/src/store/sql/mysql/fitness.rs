@@ -1,7 +1,7 @@
 //! The set-ups of MySQL and MariaDB on which we grant nothing.
 
-use crate::diagnosis::{Finding, Severity};
-use crate::error::{Error, Result};
+use crate::base::diagnosis::{Finding, Severity};
+use crate::base::error::{Error, Result};
 use crate::store::sql::backend::Fitness;
 use crate::store::sql::checkup::Settings;
 use crate::store::sql::failure::to_error;

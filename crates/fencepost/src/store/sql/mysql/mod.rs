@@ -17,8 +17,8 @@ use super::line::Line;
 use super::link::Link;
 use super::store::SqlStore;
 use super::waiters::Waiters;
-use crate::diagnosis::Finding;
-use crate::error::{Error, Result};
+use crate::base::diagnosis::Finding;
+use crate::base::error::{Error, Result};
 use crate::schema::{SqlDialect, schema};
 use crate::store::{Context, Store, StoreUrl};
 

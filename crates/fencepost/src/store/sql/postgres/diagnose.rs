@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use super::listener::Listener;
-use crate::diagnosis::{Finding, Severity};
-use crate::error::Result;
+use crate::base::diagnosis::{Finding, Severity};
+use crate::base::error::Result;
 use crate::store::sql::checkup::{self, Settings};
 use crate::store::sql::line::Line;
 

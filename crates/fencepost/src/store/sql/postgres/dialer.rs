@@ -5,7 +5,7 @@ use sqlx::postgres::{PgConnectOptions, PgSslMode};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 use crate::store::sql::address::Address;
 use crate::store::sql::tls::{self, Entrance, Pem, TlsStream, Trust, Tunnel};
 

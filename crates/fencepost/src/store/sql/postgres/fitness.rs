@@ -1,7 +1,7 @@
 //! The set-ups of PostgreSQL on which we grant nothing.
 
-use crate::diagnosis::{Finding, Severity};
-use crate::error::Result;
+use crate::base::diagnosis::{Finding, Severity};
+use crate::base::error::Result;
 use crate::store::sql::backend::{Backend, Fitness};
 use crate::store::sql::checkup::Settings;
 use crate::store::sql::failure::{Fault, to_error};

@@ -1,6 +1,6 @@
 //! Chooses the schema whose tables a client uses, once and for its whole life.
 
-use crate::error::{Error, ErrorKind, Result};
+use crate::base::error::{Error, ErrorKind, Result};
 use crate::store::sql::address::Address;
 use crate::store::sql::dialect::joined;
 use crate::store::sql::failure::to_error;

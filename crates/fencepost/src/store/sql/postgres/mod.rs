@@ -26,9 +26,9 @@ use super::notice::Notices;
 use super::statements::tag;
 use super::store::SqlStore;
 use super::waiters::{Waiters, Wakeups};
-use crate::diagnosis::Finding;
-use crate::error::Result;
-use crate::name::Name;
+use crate::base::diagnosis::Finding;
+use crate::base::error::Result;
+use crate::base::name::Name;
 use crate::store::{Context, Store, StoreUrl};
 
 const OPTIONS: &[Spellings] = &[

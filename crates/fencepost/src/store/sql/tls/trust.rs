@@ -10,7 +10,7 @@ use rustls::{
     CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme,
 };
 
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 
 /// The path of a PEM file, or its text, which sqlx takes from the `PG*` variables too.
 #[derive(Clone)]

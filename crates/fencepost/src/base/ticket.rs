@@ -4,8 +4,8 @@ use std::fmt;
 use std::num::NonZeroU32;
 use std::time::Duration;
 
-use crate::error::Error;
-use crate::name::Name;
+use crate::base::error::Error;
+use crate::base::name::Name;
 
 /// Names one ticket for good. The client chooses it, so that a lost reply can be settled.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

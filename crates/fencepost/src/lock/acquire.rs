@@ -4,14 +4,14 @@ use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
+use crate::base::error::{Error, Result};
+use crate::base::lazy::Lazy;
+use crate::base::name::Name;
+use crate::base::ticket::Kind;
 use crate::client::Client;
-use crate::error::{Error, Result};
-use crate::guard::{Guard, Held};
-use crate::lazy::Lazy;
-use crate::name::Name;
-use crate::owner::Owner;
-use crate::plan::{Options, Plan, Wait, unless_busy};
-use crate::ticket::Kind;
+use crate::lock::guard::{Guard, Held};
+use crate::lock::owner::Owner;
+use crate::lock::request::{Options, Plan, Wait, unless_busy};
 
 /// Waits in line for a lock. Set its options, then await it or call [`run`](Self::run).
 ///

@@ -4,10 +4,10 @@ use std::collections::HashMap;
 use std::fmt;
 use std::sync::{Arc, Mutex, Weak};
 
+use crate::base::name::Name;
+use crate::base::sync::lock;
 use crate::client::Client;
-use crate::hold::Hold;
-use crate::name::Name;
-use crate::sync::lock;
+use crate::lock::held_ticket::Hold;
 
 /// An identity whose locks nest and count, as a thread's do in Java.
 ///

@@ -2,10 +2,10 @@
 
 use std::num::NonZeroU32;
 
-use crate::acquire::{Acquire, Target, TryAcquire};
+use crate::base::error::{Error, Result};
+use crate::base::ticket::Kind;
 use crate::client::Client;
-use crate::error::{Error, Result};
-use crate::ticket::Kind;
+use crate::lock::acquire::{Acquire, Target, TryAcquire};
 
 /// A lock with up to `limit` holders at a time, granted in the order of asking.
 ///

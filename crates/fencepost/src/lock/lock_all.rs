@@ -12,16 +12,16 @@ use futures_util::StreamExt;
 use futures_util::future::join_all;
 use futures_util::stream::FuturesUnordered;
 
-use crate::acquire::option_setters;
+use crate::base::error::{Error, Result};
+use crate::base::lazy::Lazy;
+use crate::base::name::Name;
+use crate::base::ticket::Kind;
+use crate::base::token::Token;
 use crate::client::Client;
-use crate::error::{Error, Result};
-use crate::guard::{Guard, Held, LockLint, on_a_thread, until_lost, warn_unless_released};
-use crate::lazy::Lazy;
-use crate::name::Name;
-use crate::owner::Owner;
-use crate::plan::{Options, Plan, Wait};
-use crate::ticket::Kind;
-use crate::token::Token;
+use crate::lock::acquire::option_setters;
+use crate::lock::guard::{Guard, Held, LockLint, on_a_thread, until_lost, warn_unless_released};
+use crate::lock::owner::Owner;
+use crate::lock::request::{Options, Plan, Wait};
 
 /// Waits for several mutexes, from [`Client::lock_all`]. Set its options, then await it or call
 /// [`run`](Self::run). The options apply to each of the locks.

@@ -3,13 +3,13 @@
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
+use crate::base::error::Result;
+use crate::base::lazy::Lazy;
+use crate::base::name::Name;
+use crate::base::status::Participant;
+use crate::base::token::Token;
 use crate::client::Client;
-use crate::error::Result;
-use crate::lazy::Lazy;
-use crate::name::Name;
-use crate::status::Participant;
 use crate::store::Extent;
-use crate::token::Token;
 
 /// Breaks a lock when it is awaited, from [`Client::break_lock`] or [`Client::force_break`].
 ///

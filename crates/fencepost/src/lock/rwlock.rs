@@ -1,8 +1,8 @@
 //! The lock with many readers or one writer.
 
-use crate::acquire::{Acquire, Target, TryAcquire};
+use crate::base::ticket::Kind;
 use crate::client::Client;
-use crate::ticket::Kind;
+use crate::lock::acquire::{Acquire, Target, TryAcquire};
 
 /// A lock for many readers or one writer, granted in the order of asking.
 ///

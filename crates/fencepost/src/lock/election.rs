@@ -6,13 +6,13 @@ use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use crate::acquire::Acquire;
+use crate::base::error::{Error, Result};
+use crate::base::status::{Mode, Participant};
+use crate::base::token::Token;
 use crate::client::Client;
-use crate::error::{Error, Result};
-use crate::guard::{Guard, Held, LockLint};
-use crate::status::{Mode, Participant};
+use crate::lock::acquire::Acquire;
+use crate::lock::guard::{Guard, Held, LockLint};
 use crate::store::Extent;
-use crate::token::Token;
 
 /// How often an onlooker asks. Stores tell only those in the queue when it moves.
 const POLL: Duration = Duration::from_millis(250);

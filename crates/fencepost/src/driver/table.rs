@@ -8,15 +8,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::entry::{Caller, Entry, Sequel, Stage};
-use super::lane::{Duty, Lane, LaneId};
-use super::slot::{Ending, Link, Slot};
+use super::send_queue::{Duty, Lane, LaneId};
+use super::state::{Caller, Entry, Sequel, Stage};
+use super::watch::{Ending, Link, Slot};
 use super::{Ack, Order, Shared};
-use crate::clock::Moment;
-use crate::error::{Error, Result};
+use crate::base::clock::Moment;
+use crate::base::error::{Error, Result};
+use crate::base::ticket::{Ticket, TicketId};
+use crate::base::{lease, telemetry};
 use crate::store::{Event, Limits, Op, Renewal, Request, Standing};
-use crate::ticket::{Ticket, TicketId};
-use crate::{lease, telemetry};
 
 pub(super) struct Book {
     shared: Arc<Shared>,

@@ -2,10 +2,10 @@
 
 use std::sync::{Arc, Mutex};
 
+use crate::base::sync::lock;
+use crate::base::ticket::Kind;
 use crate::client::Client;
 use crate::driver::{Order, Receipt, Slot};
-use crate::sync::lock;
-use crate::ticket::Kind;
 
 /// One ticket. It leaves when its last [`Share`] is given up.
 pub(crate) struct Hold {

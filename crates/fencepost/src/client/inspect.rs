@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+use crate::base::diagnosis::{Diagnosis, Finding, Severity};
+use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::name::Name;
+use crate::base::status::Status;
 use crate::client::Client;
-use crate::diagnosis::{Diagnosis, Finding, Severity};
-use crate::error::{Error, ErrorKind, Result};
-use crate::name::Name;
-use crate::status::Status;
 use crate::store::{Extent, Queue};
 
 impl Client {

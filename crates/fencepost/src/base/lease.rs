@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use crate::clock::Moment;
-use crate::error::{Error, Result};
+use crate::base::clock::Moment;
+use crate::base::error::{Error, Result};
 
 pub(crate) const DEFAULT: Duration = Duration::from_secs(15);
 const SHORTEST: Duration = Duration::from_millis(500);

@@ -6,18 +6,18 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep_until, timeout_at};
 use tracing::Instrument;
 
+use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::name::Name;
+use crate::base::status::Mode;
+use crate::base::sync::lock;
+use crate::base::telemetry;
+use crate::base::ticket::Kind;
 use crate::client::Client;
 use crate::driver::{self, Ending, Order, PATIENCE, Slot};
-use crate::error::{Error, ErrorKind, Result};
-use crate::guard::Guard;
-use crate::hold::{Share, Unshareable};
-use crate::name::Name;
-use crate::owner::{Owner, Seat};
-use crate::status::Mode;
+use crate::lock::guard::Guard;
+use crate::lock::held_ticket::{Share, Unshareable};
+use crate::lock::owner::{Owner, Seat};
 use crate::store::Extent;
-use crate::sync::lock;
-use crate::telemetry;
-use crate::ticket::Kind;
 
 const MAX_LABEL_BYTES: usize = 1024;
 

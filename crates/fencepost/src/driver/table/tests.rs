@@ -3,15 +3,15 @@
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use tokio::sync::{oneshot, watch};
+use tokio::sync::oneshot;
 
 use super::*;
+use crate::base::error::ErrorKind;
+use crate::base::name::Name;
+use crate::base::ticket::Kind;
+use crate::base::token::Token;
 use crate::driver::{ATTEMPTS, Work};
-use crate::error::ErrorKind;
-use crate::name::Name;
 use crate::store::{self, Context, Events, Identity, StoreUrl};
-use crate::ticket::Kind;
-use crate::token::Token;
 
 const SECOND: Duration = Duration::from_secs(1);
 /// A guard is valid for 9 s of it, and is renewed after 3 s.
@@ -77,7 +77,10 @@ impl Rig {
     fn join_for(&mut self, wait: bool, expire_after: Option<Duration>) -> Arc<Slot> {
         let name = Name::stored("a");
         let slot = Arc::new(Slot::new(name.clone(), self.0.shared.clone()));
-        let link = Link { slot: slot.clone(), _work: Work { _receiver: watch::channel(()).1 } };
+        let link = Link {
+            slot: slot.clone(),
+            _work: Work { _receiver: tokio::sync::watch::channel(()).1 },
+        };
         let order = Order { name, kind: Kind::Write, label: None, expire_after, wait };
         self.0.join(order, link, self.now());
         slot

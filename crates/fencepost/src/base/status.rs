@@ -3,8 +3,8 @@
 use std::fmt;
 use std::time::Duration;
 
-use crate::ticket::Kind;
-use crate::token::Token;
+use crate::base::ticket::Kind;
+use crate::base::token::Token;
 
 /// Who holds a name and who waits for it.
 #[derive(Clone, Debug)]

@@ -1,8 +1,8 @@
 //! The exclusive lock.
 
-use crate::acquire::{Acquire, Target, TryAcquire};
+use crate::base::ticket::Kind;
 use crate::client::Client;
-use crate::ticket::Kind;
+use crate::lock::acquire::{Acquire, Target, TryAcquire};
 
 /// A lock with one holder at a time, granted in the order of asking.
 ///

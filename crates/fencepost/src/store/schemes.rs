@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{Context, Store, StoreUrl};
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 
 /// Connects, and proves that the store answers. A bad URL fails before anything is sent.
 pub(crate) async fn connect(url: StoreUrl, context: Context) -> Result<Arc<dyn Store>> {

@@ -1,5 +1,8 @@
 //! The entry point: a connection to one store.
 
+pub(crate) mod break_lock;
+mod inspect;
+
 use std::fmt;
 use std::fs::File;
 use std::sync::Arc;
@@ -7,10 +10,10 @@ use std::time::Duration;
 
 use tokio::runtime::{Handle, RuntimeFlavor};
 
+use crate::base::error::{Error, Result};
+use crate::base::lease;
+use crate::base::name::Namespace;
 use crate::driver::{self, Driver, PATIENCE, Runtime};
-use crate::error::{Error, Result};
-use crate::lease;
-use crate::name::Namespace;
 use crate::store::{self, Context, Events, Identity, Store, StoreUrl};
 
 /// A connection to one store, and the thread that renews this client's locks.

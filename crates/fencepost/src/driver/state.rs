@@ -8,14 +8,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::slot::{Ending, Link};
+use super::watch::{Ending, Link};
 use super::{ATTEMPTS, Ack};
-use crate::clock::Moment;
-use crate::error::{Error, Result};
-use crate::lease::Terms;
+use crate::base::clock::Moment;
+use crate::base::error::{Error, Result};
+use crate::base::lease::Terms;
+use crate::base::ticket::Ticket;
+use crate::base::token::Token;
 use crate::store::{Op, Renewal, Request, Standing};
-use crate::ticket::Ticket;
-use crate::token::Token;
 
 /// The most by which a poll is brought forward to share a batch.
 const POLL_SLACK: Duration = Duration::from_millis(32);

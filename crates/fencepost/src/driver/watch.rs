@@ -11,13 +11,13 @@ use std::time::Duration;
 use tokio::sync::Notify;
 
 use super::{Shared, Work};
-use crate::clock::Moment;
-use crate::error::{Error, Result};
-use crate::name::Name;
-use crate::sync::lock;
-use crate::telemetry;
-use crate::ticket::Ticket;
-use crate::token::Token;
+use crate::base::clock::Moment;
+use crate::base::error::{Error, Result};
+use crate::base::name::Name;
+use crate::base::sync::lock;
+use crate::base::telemetry;
+use crate::base::ticket::Ticket;
+use crate::base::token::Token;
 
 pub(crate) struct Slot {
     name: Name,

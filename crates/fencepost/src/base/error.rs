@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::fmt;
 use std::sync::Arc;
 
-use crate::status::Participant;
+use crate::base::status::Participant;
 
 /// A result whose error is fencepost's [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;

@@ -8,13 +8,13 @@ use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
 
+use crate::base::error::{Error, Result};
+use crate::base::name::Name;
+use crate::base::ticket::Kind;
+use crate::base::token::Token;
 use crate::driver::{Ending, Slot};
-use crate::error::{Error, Result};
-use crate::hold::Share;
-use crate::name::Name;
-use crate::owner::Seat;
-use crate::ticket::Kind;
-use crate::token::Token;
+use crate::lock::held_ticket::Share;
+use crate::lock::owner::Seat;
 
 /// A lock that is held, and renewed in the background until this is released or dropped.
 ///

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 
 const MAX_NAME_BYTES: usize = 512;
 const MAX_NAMESPACE_BYTES: usize = 64;
