@@ -6,7 +6,7 @@
     token KIND PATH         the czxid of its node
     count KIND PATH FILE N  counted, having raised the number in FILE N times
 
-KIND is mutex, read or write, each set up as docs/kazoo.md says. For lock and unlock it
+KIND is mutex, read or write, each set up as docs/manual/kazoo.md says. For lock and unlock it
 may also be election: to lead, and to resign.
 Arguments: the connect string, then the session timeout in seconds if 10 will not do.
 """

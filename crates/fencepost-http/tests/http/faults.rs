@@ -144,7 +144,7 @@ async fn a_response_that_breaks_off_marks_the_key_done() {
     server.charge().await.assert_problem(410, "response_not_kept");
 }
 
-/// The shutdown in `docs/http.md`.
+/// The shutdown in `docs/manual/http.md`.
 #[test]
 fn a_shutdown_waits_for_a_handler_whose_client_hung_up() {
     let runtime = || tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();

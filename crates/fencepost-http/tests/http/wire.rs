@@ -58,7 +58,7 @@ async fn a_response_without_content_is_replayed() {
     assert_eq!((replay.status, replay.header("transfer-encoding")), (204, None));
 }
 
-/// The recipe in `docs/http.md`.
+/// The recipe in `docs/manual/http.md`.
 #[tokio::test]
 async fn a_layer_further_in_can_leave_the_key_of_a_rejected_request_unused() {
     let shop = Shop::new().await;

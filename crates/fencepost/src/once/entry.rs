@@ -1,4 +1,4 @@
-//! The stored form of a record, which `docs/run-once.md` describes.
+//! The stored form of a record, which `docs/manual/run-once.md` describes.
 
 use std::fmt::Display;
 use std::time::Duration;

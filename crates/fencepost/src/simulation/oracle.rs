@@ -1,4 +1,4 @@
-//! Which guards may be valid together, written from `docs/guarantees.md`. It shares no code with
+//! Which guards may be valid together, written from `docs/manual/guarantees.md`. It shares no code with
 //! the grant rule, so that a wrong rule fails.
 
 use crate::base::ticket::Kind;

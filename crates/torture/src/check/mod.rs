@@ -1,4 +1,4 @@
-//! Holds a history against the promises of docs/guarantees.md and docs/run-once.md.
+//! Holds a history against the promises of docs/manual/guarantees.md and docs/manual/run-once.md.
 //!
 //! It knows nothing of stores or processes, and shares no code with the library.
 

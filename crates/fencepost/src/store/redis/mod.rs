@@ -3,7 +3,7 @@
 //! The queues are run by the scripts in `lua/`. Requests pass from here through `router` and
 //! `topology` to a `node` and its `connection`. A node's `condition` says whether its grants count,
 //! and its `replication` whether they wait for a replica. In the background, `discovery` follows the
-//! primaries, `watcher` looks at those in use, and `listener` hears of grants. docs/redis.md
+//! primaries, `watcher` looks at those in use, and `listener` hears of grants. docs/manual/redis.md
 //! describes what is stored.
 
 mod condition;

@@ -69,9 +69,9 @@ impl Kind {
     }
 }
 
-/// The code block of docs/transactions.md whose first line starts with `heading`, without it.
+/// The code block of docs/manual/transactions.md whose first line starts with `heading`, without it.
 pub(super) fn documented(heading: &str) -> &'static str {
-    let page = include_str!("../../../../../docs/transactions.md");
+    let page = include_str!("../../../../../docs/manual/transactions.md");
     let (_, rest) = page.split_once(&format!("\n{heading}")).expect(heading);
     rest.split_once('\n').unwrap().1.split_once("```").unwrap().0
 }
