@@ -85,12 +85,12 @@ mod client;
 mod driver;
 mod lock;
 pub mod once;
-#[cfg(any(feature = "local", feature = "postgres", feature = "mysql"))]
+#[cfg(feature = "_sql")]
 mod schema;
 #[cfg(test)]
 mod simulation;
 mod store;
-#[cfg(any(feature = "local", feature = "postgres", feature = "mysql"))]
+#[cfg(feature = "_sql")]
 pub mod transaction;
 
 pub use base::diagnosis::{Diagnosis, Finding, Severity};
@@ -108,7 +108,7 @@ pub use lock::owner::Owner;
 pub use lock::rwlock::RwLock;
 pub use lock::semaphore::Semaphore;
 pub use once::Outcome;
-#[cfg(any(feature = "local", feature = "postgres", feature = "mysql"))]
+#[cfg(feature = "_sql")]
 pub use schema::{SqlDialect, schema};
 pub use store::memory::MemoryStore;
 

@@ -9,6 +9,9 @@ use crate::base::status::Participant;
 /// A result whose error is fencepost's [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
+/// Any error, as a source of ours.
+pub(crate) type Source = Box<dyn std::error::Error + Send + Sync>;
+
 /// What went wrong, in terms of what to do about it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
@@ -46,10 +49,14 @@ pub enum ErrorKind {
 #[derive(Clone)]
 pub struct Error(Arc<Details>);
 
+#[derive(Clone)]
 struct Details {
     kind: ErrorKind,
     message: Cow<'static, str>,
+    name: Option<Box<str>>,
     holders: Vec<Participant>,
+    fenced: bool,
+    source: Option<Arc<dyn std::error::Error + Send + Sync>>,
 }
 
 impl Error {
@@ -58,13 +65,55 @@ impl Error {
         self.0.kind
     }
 
+    /// Whether the same call may work if it is made again: for [`Busy`](ErrorKind::Busy),
+    /// [`Unreachable`](ErrorKind::Unreachable) and
+    /// [`RetryTransaction`](ErrorKind::RetryTransaction).
+    ///
+    /// [`Lost`](ErrorKind::Lost) is not transient, since the work may have applied.
+    pub fn is_transient(&self) -> bool {
+        matches!(
+            self.kind(),
+            ErrorKind::Busy | ErrorKind::Unreachable | ErrorKind::RetryTransaction
+        )
+    }
+
+    /// Whether this is the [loss](ErrorKind::Lost) that a database reports when it refuses a stale
+    /// token. Nothing of the fenced transaction commits.
+    pub fn is_fenced(&self) -> bool {
+        self.0.fenced
+    }
+
+    /// The lock that the error is about, as the caller named it.
+    pub fn name(&self) -> Option<&str> {
+        self.0.name.as_deref()
+    }
+
     /// For [`ErrorKind::Busy`], who held the lock, if the store could say. Otherwise empty.
     pub fn holders(&self) -> &[Participant] {
         &self.0.holders
     }
 
     pub(crate) fn new(kind: ErrorKind, message: impl Into<Cow<'static, str>>) -> Self {
-        Self(Arc::new(Details { kind, message: message.into(), holders: Vec::new() }))
+        let (message, holders) = (message.into(), Vec::new());
+        Self(Arc::new(Details { kind, message, name: None, holders, fenced: false, source: None }))
+    }
+
+    /// Keeps the driver's own error as the source. It must not show a password.
+    pub(crate) fn caused_by(self, source: impl Into<Source>) -> Self {
+        self.with(|details| details.source = Some(source.into().into()))
+    }
+
+    pub(crate) fn about(self, name: &str) -> Self {
+        self.with(|details| details.name = Some(name.into()))
+    }
+
+    pub(crate) fn fenced(self) -> Self {
+        self.with(|details| details.fenced = true)
+    }
+
+    fn with(mut self, change: impl FnOnce(&mut Details)) -> Self {
+        change(Arc::make_mut(&mut self.0));
+        self
     }
 
     pub(crate) fn invalid(message: impl Into<Cow<'static, str>>) -> Self {
@@ -99,16 +148,16 @@ impl Error {
                 format!("{what} is busy: held by {first} and {} more", rest.len())
             }
         };
-        Self(Arc::new(Details { kind: ErrorKind::Busy, message: message.into(), holders }))
+        Self::new(ErrorKind::Busy, message).with(|details| details.holders = holders)
     }
 
     /// The same error, with a note in brackets after its message.
     pub(crate) fn noting(&self, note: impl fmt::Display) -> Self {
-        Self::new(self.kind(), format!("{self} ({note})"))
+        self.clone().with(|details| details.message = format!("{self} ({note})").into())
     }
 
     /// Whether sending the same request again may work.
-    pub(crate) fn is_transient(&self) -> bool {
+    pub(crate) fn is_outage(&self) -> bool {
         self.kind() == ErrorKind::Unreachable
     }
 }
@@ -127,7 +176,10 @@ impl fmt::Debug for Error {
 
 impl std::error::Error for Error {
     fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
-        (self.kind() == ErrorKind::RetryTransaction).then_some(&Retryable)
+        match &self.0.source {
+            Some(source) => Some(source.as_ref()),
+            None => (self.kind() == ErrorKind::RetryTransaction).then_some(&Retryable),
+        }
     }
 }
 

@@ -36,7 +36,7 @@ pub(crate) fn recheck(lease: Duration, first_expiry_ahead: Option<Duration>) -> 
 
 /// A lease that the server sets for all of a client's tickets together.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Session {
+pub(crate) struct SessionLease {
     pub timeout: Duration,
     /// How much sooner than `timeout` after an acknowledged request the server may expire it.
     pub slack: Duration,
@@ -53,10 +53,10 @@ pub(crate) struct Terms {
 }
 
 impl Terms {
-    pub(crate) fn new(lease: Duration, session: Option<Session>) -> Self {
+    pub(crate) fn new(lease: Duration, session: Option<SessionLease>) -> Self {
         match session {
             None => Self { length: lease, margin: lease / 10, per_ticket: true },
-            Some(Session { timeout, slack }) => {
+            Some(SessionLease { timeout, slack }) => {
                 Self { length: timeout, margin: timeout / 10 + slack, per_ticket: false }
             }
         }
@@ -136,7 +136,8 @@ mod tests {
 
     #[test]
     fn a_session_overrides_the_tickets_lease_and_adds_its_slack() {
-        let terms = Terms::new(SECOND, Some(Session { timeout: 10 * SECOND, slack: 2 * SECOND }));
+        let terms =
+            Terms::new(SECOND, Some(SessionLease { timeout: 10 * SECOND, slack: 2 * SECOND }));
         assert_eq!(terms.valid_until(Moment::ZERO, SECOND), Moment::ZERO + 7 * SECOND);
     }
 

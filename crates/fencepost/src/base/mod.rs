@@ -10,4 +10,5 @@ pub(crate) mod status;
 pub(crate) mod sync;
 pub(crate) mod telemetry;
 pub(crate) mod ticket;
+pub(crate) mod timeout;
 pub(crate) mod token;

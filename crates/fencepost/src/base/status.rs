@@ -66,6 +66,14 @@ pub struct Participant {
     pub host: Option<String>,
     /// Its process id on that host.
     pub pid: Option<u32>,
+    /// The user that it runs as.
+    pub user: Option<String>,
+    /// The name of the program, or of the command that `fencepost run` started.
+    pub command: Option<String>,
+    /// A semaphore's limit, as this participant gave it.
+    pub limit: Option<u32>,
+    /// How long a holder has held. In its first second it may include the wait.
+    pub held_for: Option<Duration>,
     /// The label that it gave.
     pub label: Option<String>,
     /// The time since it joined the queue, by the store's clock.
@@ -80,6 +88,12 @@ pub struct Participant {
 }
 
 impl Participant {
+    /// One of our own tickets, of which only the kind is known so far.
+    pub(crate) fn of(kind: Kind, handle: impl Into<Vec<u8>>) -> Self {
+        let limit = if let Kind::Permit(limit) = kind { Some(limit.get()) } else { None };
+        Self { limit, ..Self::new(Mode::of(kind), handle) }
+    }
+
     /// A participant of which only the mode is known so far.
     pub(crate) fn new(mode: Mode, handle: impl Into<Vec<u8>>) -> Self {
         Self {
@@ -87,6 +101,10 @@ impl Participant {
             token: None,
             host: None,
             pid: None,
+            user: None,
+            command: None,
+            limit: None,
+            held_for: None,
             label: None,
             age: None,
             foreign: false,

@@ -25,6 +25,17 @@ impl fmt::Display for TicketId {
 impl TicketId {
     /// No client counts this far, so the bit is free to mark a ticket that was revoked.
     const REVOKED: u64 = 1 << 63;
+    /// Likewise for a ticket that no client renews, and that outlives the one that took it.
+    const DETACHED: u64 = 1 << 62;
+
+    /// An id that belongs to no client. `random` keeps it apart from every other.
+    pub(crate) fn detached(random: u64) -> Self {
+        Self { client: random, serial: Self::DETACHED }
+    }
+
+    pub(crate) fn is_detached(self) -> bool {
+        self.serial & Self::DETACHED != 0
+    }
 
     /// The id under which a revoked ticket keeps its place. Nobody renews it.
     pub(crate) fn revoked(self) -> Self {
@@ -61,16 +72,6 @@ impl Kind {
     pub(crate) fn is_exclusive(self) -> bool {
         matches!(self, Self::Mutex | Self::Write)
     }
-
-    /// Refuses to queue beside a ticket that has another limit for the same semaphore.
-    pub(crate) fn check_beside(self, other: Self, name: &Name) -> Result<(), Error> {
-        match (self, other) {
-            (Self::Permit(ours), Self::Permit(theirs)) if ours != theirs => Err(Error::invalid(
-                format!("semaphore {name} is in use with a limit of {theirs}, not {ours}"),
-            )),
-            _ => Ok(()),
-        }
-    }
 }
 
 /// One request for one name.
@@ -83,6 +84,23 @@ pub(crate) struct Ticket {
     /// How long the store keeps it after the join, unless it is renewed.
     pub lease: Duration,
     pub label: Option<Box<str>>,
+    /// Whether it may queue beside permits that have another limit.
+    pub other_limits: bool,
+}
+
+impl Ticket {
+    /// Refuses to queue beside a ticket that has another limit for the same semaphore.
+    pub(crate) fn check_beside(&self, other: Kind) -> Result<(), Error> {
+        match (self.kind, other) {
+            (Kind::Permit(ours), Kind::Permit(theirs)) if ours != theirs && !self.other_limits => {
+                Err(Error::invalid(format!(
+                    "semaphore {} is in use with a limit of {theirs}, not {ours}",
+                    self.name
+                )))
+            }
+            _ => Ok(()),
+        }
+    }
 }
 
 /// How many tickets at the front of a queue hold. Holders are always a prefix: nobody overtakes.

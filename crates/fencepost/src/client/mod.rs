@@ -183,11 +183,14 @@ impl ClientBuilder {
         let address = url.to_string();
         let client = identity.client;
         let (events, event_inbox) = Events::channel();
-        let opening = Box::pin(open(url, Context { identity, lease: self.lease, events }));
+        let opening = Box::pin(open(
+            url,
+            Context { identity, lease: self.lease, events, access: Default::default() },
+        ));
         let store = runtime
             .run(driver::within(PATIENCE, opening))
             .await
-            .map_err(|error| if error.is_transient() { error.noting(&address) } else { error })?;
+            .map_err(|error| if error.is_outage() { error.noting(&address) } else { error })?;
         let driver = Driver::start(runtime, store, event_inbox, client, self.lease);
         tracing::debug!(store = %address, lease = ?driver.lease(), "connected");
         Ok(Client(Arc::new(Inner { driver, namespace: namespace.unwrap_or_default(), address })))

@@ -97,6 +97,6 @@ where
 {
     let started = Instant::now();
     call.retry(pauses(PATIENCE).with_max_times(usize::from(ATTEMPTS) - 1))
-        .when(|error| error.is_transient() && started.elapsed() < PATIENCE)
+        .when(|error| error.is_outage() && started.elapsed() < PATIENCE)
         .await
 }

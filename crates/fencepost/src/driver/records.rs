@@ -64,7 +64,7 @@ impl Driver {
 }
 
 async fn run(shared: Arc<Shared>, mut jobs: UnboundedReceiver<Job>) {
-    let most_in_flight = shared.store.limits().in_flight;
+    let most_in_flight = shared.store.capabilities().in_flight;
     let mut calls = FuturesUnordered::new();
     loop {
         tokio::select! {
@@ -105,7 +105,7 @@ async fn send(shared: &Shared, jobs: Vec<Job>) -> Option<Error> {
     let (batch, replies): (Vec<_>, Vec<_>) =
         jobs.into_iter().map(|job| (job.request, job.reply)).unzip();
     let outcome = within(PATIENCE, shared.store.records(&batch)).await;
-    let outage = outcome.as_ref().err().filter(|error| error.is_transient()).cloned();
+    let outage = outcome.as_ref().err().filter(|error| error.is_outage()).cloned();
     for (reply, result) in replies.into_iter().zip(one_each(outcome, batch.len())) {
         let _ = reply.send(result);
     }

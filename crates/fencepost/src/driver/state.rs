@@ -187,7 +187,7 @@ impl Entry {
             Phase::Leaving { .. } => Op::Leave,
             Phase::Granted { .. } | Phase::Done => return None,
         };
-        Some(Request { ticket: self.ticket.clone(), op })
+        Some(Request { ticket: self.ticket.clone(), op, first_for: None })
     }
 
     /// The renewal to send now, if one is still due.
@@ -202,7 +202,7 @@ impl Entry {
             _ => (None, Moment::NEVER),
         };
         let lease = self.terms.renewal(now, ends_at);
-        Some(Renewal { ticket: self.ticket.clone(), lease, token })
+        Some(Renewal { ticket: self.ticket.clone(), lease, token, waited: None })
     }
 
     pub(super) fn answered(
@@ -240,7 +240,7 @@ impl Entry {
             (
                 Phase::Joining { poll_at } | Phase::Waiting { poll_at },
                 _,
-                Standing::Waiting { recheck },
+                Standing::Waiting { recheck, .. },
             ) => {
                 if let Phase::Joining { .. } = self.phase {
                     self.start_lease(terms);
@@ -262,15 +262,15 @@ impl Entry {
             return;
         }
         self.failures = self.failures.saturating_add(1);
-        let persists = !error.is_transient() || self.failures >= ATTEMPTS;
+        let persists = !error.is_outage() || self.failures >= ATTEMPTS;
         match &mut self.phase {
-            Phase::Leaving { stored: false, .. } if !error.is_transient() => {
+            Phase::Leaving { stored: false, .. } if !error.is_outage() => {
                 self.finish(Err(error));
             }
             Phase::Leaving { .. } | Phase::Held { .. } if persists => self.acknowledge(Err(error)),
             Phase::Joining { .. } | Phase::Waiting { .. } => {
                 let waits = self.caller.as_ref().is_some_and(|caller| caller.wait);
-                if !error.is_transient() || (persists && !waits) {
+                if !error.is_outage() || (persists && !waits) {
                     return self.abandon(Ending::Failed(error), now);
                 }
                 self.tell_queued(Err(error));

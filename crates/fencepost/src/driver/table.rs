@@ -16,11 +16,11 @@ use crate::base::clock::Moment;
 use crate::base::error::{Error, Result};
 use crate::base::ticket::{Ticket, TicketId};
 use crate::base::{lease, telemetry};
-use crate::store::{Event, Limits, Op, Renewal, Request, Standing};
+use crate::store::{Capabilities, Event, Op, Renewal, Request, Standing};
 
 pub(super) struct Book {
     shared: Arc<Shared>,
-    limits: Limits,
+    limits: Capabilities,
     last_id: TicketId,
     /// Boxed, since rising keys leave the tree's nodes half empty.
     entries: BTreeMap<u64, Box<Entry>>,
@@ -44,7 +44,7 @@ pub(super) enum NextCall {
 impl Book {
     pub(super) fn new(shared: Arc<Shared>, client: u64) -> Self {
         Self {
-            limits: shared.store.limits(),
+            limits: shared.store.capabilities(),
             shared,
             last_id: TicketId { client, serial: 0 },
             entries: BTreeMap::new(),
@@ -60,7 +60,7 @@ impl Book {
     pub(super) fn join(&mut self, order: Order, link: Link, now: Moment) {
         let Order { name, kind, label, expire_after, wait } = order;
         let lease = lease::capped(self.shared.lease, expire_after);
-        let ticket = Ticket { id: self.next_id(), name, kind, lease, label };
+        let ticket = Ticket { id: self.next_id(), name, kind, lease, label, other_limits: false };
         self.insert(ticket, Caller { link, wait, expire_after }, now);
     }
 
@@ -148,7 +148,7 @@ impl Book {
         // A join that is refused is not sent again, so other names need not back off for it.
         let faults = call.batch.iter().zip(&results).map(|(request, result)| {
             let joins = matches!(request.op, Op::Join { .. });
-            result.as_ref().err().filter(|error| error.is_transient() || !joins)
+            result.as_ref().err().filter(|error| error.is_outage() || !joins)
         });
         self.end_call(call.lane, first_if_all(faults), now);
         for (request, result) in call.batch.into_iter().zip(results) {

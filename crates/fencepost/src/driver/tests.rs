@@ -17,8 +17,8 @@ use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::name::Name;
 use crate::once::Begun;
 use crate::store::{
-    self, Extent, Identity, Limits, Queue, RecordReply, RecordRequest, Renewal, Request, Standing,
-    Store,
+    self, Capabilities, Extent, Identity, Queue, RecordReply, RecordRequest, Renewal, Request,
+    Standing, Store,
 };
 use crate::{Client, MemoryStore, Owner};
 
@@ -50,8 +50,8 @@ impl Store for Distant {
         self.store.kind()
     }
 
-    fn limits(&self) -> Limits {
-        self.store.limits()
+    fn capabilities(&self) -> Capabilities {
+        self.store.capabilities()
     }
 
     fn clock(&self) -> Clock {

@@ -119,7 +119,7 @@ impl Election {
         loop {
             match self.leader().await {
                 Ok(leader) if leader.as_ref() != known => return Ok(leader),
-                Err(error) if !error.is_transient() => return Err(error),
+                Err(error) if !error.is_outage() => return Err(error),
                 _ => tokio::time::sleep(POLL).await,
             }
         }

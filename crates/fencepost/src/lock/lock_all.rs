@@ -168,7 +168,7 @@ impl Settings {
                 }
                 Err(error) => {
                     // So that whoever hears of the failure finds the others free.
-                    if !error.is_transient() {
+                    if !error.is_outage() {
                         let _ = wait.bound(release_all(guards)).await;
                     }
                     return Err(error);

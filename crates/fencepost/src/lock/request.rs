@@ -229,7 +229,7 @@ impl Plan {
         // Counted from now if this task was itself held up, which is not the store's fault.
         let error = match timeout_at(deadline.max(Instant::now()) + GRACE, asking).await {
             Ok(Ok(queue)) => self.busy_with(queue.holders),
-            Ok(Err(error)) if error.is_transient() => error,
+            Ok(Err(error)) if error.is_outage() => error,
             Ok(Err(_)) => self.busy_with(Vec::new()),
             Err(_) if queued && driver.answers() > answers => self.busy_with(Vec::new()),
             Err(_) => Error::unreachable("no answer before the timeout"),

@@ -12,7 +12,7 @@ use super::Outcome;
 use super::entry::Entry;
 use super::stake::Stake;
 use crate::base::error::{Error, ErrorKind, Result};
-use crate::driver::{PATIENCE, within};
+use crate::base::timeout::{PATIENCE, within};
 use crate::lock::guard::{Guard, Held};
 
 /// What [`Once::begin`](super::Once::begin) found.

@@ -41,7 +41,7 @@ pub(crate) use self::claim::conclude;
 pub use self::claim::{Attempt, Begun, Claim};
 pub use self::interrupted::Interrupted;
 pub use self::record::{Record, State};
-#[cfg(any(feature = "local", feature = "postgres", feature = "mysql"))]
+#[cfg(feature = "_sql")]
 pub(crate) use self::{
     entry::Entry,
     key::{Fingerprint, Key, check_keep},

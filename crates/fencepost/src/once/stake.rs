@@ -105,7 +105,7 @@ impl Stake {
         match persist(write, || !is_too_large()).await {
             Ok(None) => Ok(()),
             Ok(Some(_)) => Err(self.superseded()),
-            Err(outage) if outage.is_transient() && !is_too_large() => Err(outage),
+            Err(outage) if outage.is_outage() && !is_too_large() => Err(outage),
             Err(refusal) => self.complete_without(&full, &refusal).await,
         }
     }
@@ -165,6 +165,6 @@ where
         .with_jitter()
         .without_max_times();
     call.retry(pauses)
-        .when(|error| error.is_transient() && started.elapsed() < PERSISTENCE && is_worthwhile())
+        .when(|error| error.is_outage() && started.elapsed() < PERSISTENCE && is_worthwhile())
         .await
 }

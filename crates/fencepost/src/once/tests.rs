@@ -8,7 +8,7 @@ use async_trait::async_trait;
 use tokio::time::{Instant, sleep};
 
 use super::{Begun, Claim, IfInterrupted, Once, Outcome, State};
-use crate::store::{self, Extent, Limits, Queue, Renewal, Request, Standing, Store};
+use crate::store::{self, Capabilities, Extent, Queue, Renewal, Request, Standing, Store};
 use crate::store::{Identity, RecordOp, RecordReply, RecordRequest};
 use crate::{Client, Error, ErrorKind, Finding, MemoryStore, Result, base::name::Name};
 
@@ -67,8 +67,8 @@ impl Store for Faulty {
     fn kind(&self) -> &'static str {
         self.0.kind()
     }
-    fn limits(&self) -> Limits {
-        self.0.limits()
+    fn capabilities(&self) -> Capabilities {
+        self.0.capabilities()
     }
     fn clock(&self) -> crate::base::clock::Clock {
         self.0.clock()

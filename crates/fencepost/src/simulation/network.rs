@@ -19,8 +19,8 @@ use crate::base::name::Name;
 use crate::base::sync::lock;
 use crate::base::ticket::Ticket;
 use crate::store::{
-    self, Context, Event, Events, Extent, Identity, Limits, Op, Queue, RecordReply, RecordRequest,
-    Renewal, Request, Standing, Store,
+    self, Capabilities, Context, Event, Events, Extent, Identity, Op, Queue, RecordReply,
+    RecordRequest, Renewal, Request, Standing, Store,
 };
 
 /// Well over a lease, so that a message can outlive the ticket that it is about.
@@ -33,7 +33,7 @@ pub(super) struct Weather {
     mishap: f64,
     /// The share of a lease that the store grants, as if its clock ran fast.
     clock_rate: f64,
-    limits: Limits,
+    limits: Capabilities,
     calm_at: Instant,
 }
 
@@ -42,7 +42,8 @@ impl Weather {
         Self {
             mishap: [0.0, 0.02, 0.08, 0.2][rng.usize(..4)],
             clock_rate: 1.0 - 0.08 * rng.f64(),
-            limits: Limits {
+            limits: Capabilities {
+                record_bytes: store::MAX_RECORD_BYTES,
                 batch: rng.usize(1..=4),
                 renewals: rng.usize(1..=4),
                 in_flight: rng.usize(1..=2),
@@ -173,7 +174,7 @@ impl Store for Network {
         self.store.kind()
     }
 
-    fn limits(&self) -> Limits {
+    fn capabilities(&self) -> Capabilities {
         self.link.weather.limits
     }
 

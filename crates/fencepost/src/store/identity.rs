@@ -1,6 +1,7 @@
 //! Who a ticket belongs to, and how stores write that down for onlookers.
 
 use std::borrow::Cow;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -37,6 +38,11 @@ impl Identity {
 
     /// A JSON object with the host, process id and label, to keep with the ticket.
     pub(crate) fn describe(&self, ticket: &Ticket) -> String {
+        self.describe_after(ticket, Duration::ZERO)
+    }
+
+    /// The same, for a holder that was granted this long after it joined.
+    pub(crate) fn describe_after(&self, ticket: &Ticket, _waited: Duration) -> String {
         let description = Description {
             host: Cow::Borrowed(&self.host),
             pid: self.pid,

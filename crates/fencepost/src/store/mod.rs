@@ -3,20 +3,24 @@
 //! A store keeps the queues and decides the grants. It knows nothing of guards, deadlines or
 //! retries. These rules hold for every method:
 //!
+//! - **Opening a store sends nothing.** It checks the URL, and each call connects if it has to. A
+//!   connection that is being opened outlives the call that asked for it, so that a server which
+//!   is slow to let us in is reached by a later attempt.
 //! - **Anything may be sent twice**, and a call that was given up may still reach the server later.
 //! - **A call that is dropped has timed out.** Its link may be silent, so the store must not use
 //!   that connection again. Callers' cancellations never reach a store.
 //! - **`Unreachable` means "outcome unknown, try again".** The store reconnects on its next call.
 //! - A batch gets one result for each request, in order. An outer error fails them all.
 
+pub(crate) mod access;
 mod identity;
 pub(crate) mod memory;
-#[cfg(any(feature = "local", feature = "postgres", feature = "mysql", feature = "redis"))]
+#[cfg(any(feature = "_sql", feature = "redis"))]
 mod opener;
 #[cfg(feature = "redis")]
 mod redis;
 mod schemes;
-#[cfg(any(feature = "local", feature = "postgres", feature = "mysql"))]
+#[cfg(feature = "_sql")]
 pub(crate) mod sql;
 mod url;
 #[cfg(feature = "zookeeper")]
@@ -24,18 +28,19 @@ mod zookeeper;
 
 use std::fs::File;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use async_trait::async_trait;
 use tokio::sync::mpsc;
 
+pub(crate) use self::access::Access;
 pub(crate) use self::identity::Identity;
 pub(crate) use self::schemes::connect;
 pub(crate) use self::url::StoreUrl;
 use crate::base::clock::Clock;
 use crate::base::diagnosis::Finding;
 use crate::base::error::Result;
-use crate::base::lease::Session;
+use crate::base::lease::SessionLease;
 use crate::base::name::Name;
 use crate::base::status::Participant;
 use crate::base::ticket::{Ticket, TicketId};
@@ -46,7 +51,8 @@ pub(crate) trait Store: Send + Sync + 'static {
     /// The kind of store, such as `redis`. Fence rows record it, so it never changes.
     fn kind(&self) -> &'static str;
 
-    fn limits(&self) -> Limits;
+    /// Known from the start, though a server may lower `record_bytes` once it has been reached.
+    fn capabilities(&self) -> Capabilities;
 
     /// The clock by which this store's leases are judged on the client.
     fn clock(&self) -> Clock {
@@ -54,7 +60,7 @@ pub(crate) trait Store: Send + Sync + 'static {
     }
 
     /// The server's own lease, where it ignores those of the tickets.
-    fn session(&self) -> Option<Session> {
+    fn session(&self) -> Option<SessionLease> {
         None
     }
 
@@ -69,11 +75,27 @@ pub(crate) trait Store: Send + Sync + 'static {
         None
     }
 
+    /// Proves, in one round trip and without a write, that the server answers and would serve.
+    async fn ping(&self) -> Result<()> {
+        Ok(()) // PLACEHOLDER
+    }
+
+    /// The time by the store's clock.
+    async fn time(&self) -> Result<SystemTime> {
+        Ok(SystemTime::now()) // PLACEHOLDER
+    }
+
     /// Applies the requests as if one after another. A ticket has one request in flight at most.
+    ///
+    /// Adjacent requests of one kind for permits of one name are applied as one: no other ticket
+    /// joins between them, and they all move or none does.
     async fn apply(&self, batch: &[Request]) -> Result<Vec<Result<Standing>>>;
 
     /// Restarts leases, and answers for each whether its ticket is still there. It never brings
     /// back a ticket that has expired, runs beside `apply`, and must not wait behind it.
+    ///
+    /// While a call is overdue the driver makes a second, and takes the first answer. The second
+    /// must not wait behind the first either, nor end it: its connection may be silent or only slow.
     async fn renew(&self, batch: &[Renewal]) -> Result<Vec<Result<bool>>>;
 
     /// The same as [`shard`](Self::shard), for the record of that name.
@@ -118,11 +140,12 @@ pub(crate) struct Context {
     pub identity: Identity,
     pub lease: Duration,
     pub events: Events,
+    pub access: Access,
 }
 
 /// How much work a store takes at once.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Limits {
+pub(crate) struct Capabilities {
     /// Requests in one call of `apply`.
     pub batch: usize,
     /// Renewals in one call of `renew`.
@@ -130,12 +153,17 @@ pub(crate) struct Limits {
     /// Calls of `apply`, and of `records`, in flight for each shard. With more than one,
     /// the store should send them in the order in which they are first polled.
     pub in_flight: usize,
+    /// The largest body of a record that the server takes.
+    pub record_bytes: usize,
 }
 
 #[derive(Clone, Debug)]
 pub(crate) struct Request {
     pub ticket: Arc<Ticket>,
     pub op: Op,
+    /// Set if none of this client's other tickets waits ahead of it for the name, to how long that
+    /// has been so. Only this one needs to watch the queue closely: see [`Standing::Waiting`].
+    pub first_for: Option<Duration>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -152,6 +180,11 @@ pub(crate) enum Op {
     /// Turns a holding `Write` into a `Read` with the same place and token, and grants what
     /// fits. Answers `Held` or `Gone`.
     Downgrade,
+    /// In one durable step, the live ticket `from`, if it holds with `token`, becomes this one: it
+    /// keeps its place and token, and takes this id, description and exactly this lease. So late
+    /// messages for `from` miss. Answers `Held` if this id then holds with the token, else `Gone`.
+    /// If `from` is this id, only the lease changes, and it is never shortened.
+    Move { from: TicketId, token: Token },
 }
 
 /// Where a ticket stands after a request.
@@ -162,6 +195,9 @@ pub(crate) enum Standing {
     /// The driver polls after `recheck` unless an event comes first. See [`crate::base::lease::recheck`].
     Waiting {
         recheck: Duration,
+        /// Its order in the queue, from a store that does not announce every grant. The driver then
+        /// also polls it as soon as it has become the first of this client's waiters for the name.
+        place: Option<Token>,
     },
     Busy,
     Left,
@@ -176,6 +212,9 @@ pub(crate) struct Renewal {
     /// For a holder: it counts as there only if it still holds with this token. A delayed join
     /// can put an evicted ticket's id back in the queue, and that is not the same ticket.
     pub token: Option<Token>,
+    /// Set once for a holder that had to wait: its description is replaced by
+    /// [`Identity::describe_after`], so that `status` can tell how long it has held.
+    pub waited: Option<Duration>,
 }
 
 /// News that a store sends unasked. It may come late, twice, or never.

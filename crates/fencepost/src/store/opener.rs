@@ -13,7 +13,7 @@ use tokio::task::JoinSet;
 use tokio::time::timeout;
 
 use crate::base::error::{Error, ErrorKind, Result};
-use crate::driver::{PATIENCE, within};
+use crate::base::timeout::{PATIENCE, within};
 
 /// How long the opening may take before the spare connection is tried.
 const HEAD_START: Duration = Duration::from_millis(100);

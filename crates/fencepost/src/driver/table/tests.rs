@@ -21,7 +21,7 @@ const PAUSE: Duration = Duration::from_millis(200);
 const FIRST: TicketId = TicketId { client: 7, serial: 1 };
 const JOIN: Op = Op::Join { wait: true };
 const TRY: Op = Op::Join { wait: false };
-const WAITING: Standing = Standing::Waiting { recheck: LEASE };
+const WAITING: Standing = Standing::Waiting { recheck: LEASE, place: None };
 
 type Answer = oneshot::Receiver<Result<()>>;
 
@@ -46,7 +46,7 @@ struct Rig(Book);
 impl Rig {
     async fn new() -> Self {
         let (identity, events) = (Identity::new().unwrap(), Events::channel().0);
-        let context = Context { identity, lease: LEASE, events };
+        let context = Context { identity, lease: LEASE, events, access: Default::default() };
         let store = store::connect(StoreUrl::parse("memory:").unwrap(), context).await.unwrap();
         let (clock, (answers, failed_records)) = (store.clock(), Default::default());
         let shared = Shared { store, clock, lease: LEASE, answers, failed_records };
@@ -186,7 +186,7 @@ async fn events_poll_waiters_and_only_some_renew_holders() {
 #[tokio::test(start_paused = true)]
 async fn a_waiter_polls_when_the_store_said_to_and_again_after_a_failure() {
     for (recheck, early) in [(SECOND, SECOND / 25), (SECOND / 100, SECOND / 199)] {
-        let (mut rig, _slot) = Rig::with(Standing::Waiting { recheck }).await;
+        let (mut rig, _slot) = Rig::with(Standing::Waiting { recheck, place: None }).await;
         let due = rig.0.wake_at().since(rig.now());
         assert!(recheck - early < due && due <= recheck, "{due:?}");
         assert!(rig.is_idle());
@@ -403,7 +403,12 @@ async fn only_a_call_that_failed_whole_is_followed_by_a_pause() {
 #[tokio::test(start_paused = true)]
 async fn a_store_that_takes_several_calls_at_once_gets_one_renewal_at_a_time() {
     let mut rig = Rig::new().await;
-    rig.0.limits = Limits { batch: 1, renewals: 1, in_flight: 2 };
+    rig.0.limits = Capabilities {
+        batch: 1,
+        renewals: 1,
+        in_flight: 2,
+        record_bytes: crate::store::MAX_RECORD_BYTES,
+    };
     let _holders = [(); 2].map(|()| rig.join(true));
     for call in [rig.request(JOIN), rig.request(JOIN)] {
         rig.reply(call, Ok(Standing::Held(token())));

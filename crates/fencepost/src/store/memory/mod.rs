@@ -13,8 +13,8 @@ pub use self::control::MemoryStore;
 use self::queues::Queues;
 use self::records::Records;
 use super::{
-    Context, Extent, Limits, Queue, Record, RecordReply, RecordRequest, Renewal, Request, Standing,
-    Store, StoreUrl,
+    Capabilities, Context, Extent, Queue, Record, RecordReply, RecordRequest, Renewal, Request,
+    Standing, Store, StoreUrl,
 };
 use crate::base::clock::{Clock, Moment};
 use crate::base::diagnosis::{Finding, Severity};
@@ -75,8 +75,13 @@ impl Store for Connection {
         "memory"
     }
 
-    fn limits(&self) -> Limits {
-        Limits { batch: 256, renewals: 1024, in_flight: 1 }
+    fn capabilities(&self) -> Capabilities {
+        Capabilities {
+            batch: 256,
+            renewals: 1024,
+            in_flight: 1,
+            record_bytes: crate::store::MAX_RECORD_BYTES,
+        }
     }
 
     fn clock(&self) -> Clock {

@@ -58,7 +58,7 @@ impl Queues {
                 queue[place].kind = Kind::Read;
                 Ok(None)
             }
-            (Op::Downgrade, _) => Ok(Some(Standing::Gone)),
+            (Op::Downgrade | Op::Move { .. }, _) => Ok(Some(Standing::Gone)),
             _ => Ok(None),
         })?;
         let queue = self.by_name.get(&ticket.name).map_or(&[][..], Vec::as_slice);
@@ -68,7 +68,10 @@ impl Queues {
             Some((place, None)) => {
                 let first_expiry =
                     queue[..place].iter().map(|ahead| ahead.expires.since(now)).min();
-                Standing::Waiting { recheck: lease::recheck(ticket.lease, first_expiry) }
+                Standing::Waiting {
+                    recheck: lease::recheck(ticket.lease, first_expiry),
+                    place: None,
+                }
             }
         }))
     }
@@ -192,7 +195,7 @@ fn join(
     client: &Context,
     now: Moment,
 ) -> Result<Option<Standing>> {
-    queue.iter().try_for_each(|stored| ticket.kind.check_beside(stored.kind, &ticket.name))?;
+    queue.iter().try_for_each(|stored| ticket.check_beside(stored.kind))?;
     let with_ours = queue.iter().map(|stored| stored.kind).chain([ticket.kind]);
     if !wait && holding(with_ours) <= queue.len() {
         return Ok(Some(Standing::Busy));

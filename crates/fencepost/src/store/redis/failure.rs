@@ -101,7 +101,7 @@ pub(super) fn if_allowed<T: FromRedisValue>(reply: Value) -> Result<Option<T>> {
     let is_for_all = |code| matches!(code, "DENIED" | "NOAUTH");
     let is_for_all = matches!(&reply, Value::ServerError(error) if is_for_all(error.code()));
     match parse(reply) {
-        Err(error) if error.is_transient() || is_for_all => Err(error),
+        Err(error) if error.is_outage() || is_for_all => Err(error),
         reply => Ok(reply.ok()),
     }
 }

@@ -126,7 +126,7 @@ async fn listen(shared: Arc<Shared>, client: u64, started: oneshot::Sender<()>) 
                 Ok(post) => drop(posts.insert(address, post)),
                 Err(error) => {
                     tracing::debug!(%error, %address, "not subscribed, so waiters poll");
-                    pause = Some(if error.is_transient() { PERIOD } else { REFUSAL_PAUSE });
+                    pause = Some(if error.is_outage() { PERIOD } else { REFUSAL_PAUSE });
                 }
             }
         }

@@ -43,8 +43,8 @@ use self::router::Router;
 use self::settings::Settings;
 use self::topology::Topology;
 use super::{
-    Context, Extent, Identity, Limits, Queue, Record, RecordReply, RecordRequest, Renewal, Request,
-    Standing, Store, StoreUrl,
+    Capabilities, Context, Extent, Identity, Queue, Record, RecordReply, RecordRequest, Renewal,
+    Request, Standing, Store, StoreUrl,
 };
 use crate::base::diagnosis::Finding;
 use crate::base::error::Result;
@@ -58,7 +58,7 @@ struct Redis {
 }
 
 pub(super) async fn connect(url: StoreUrl, context: Context) -> Result<Arc<dyn Store>> {
-    let Context { identity, lease, events } = context;
+    let Context { identity, lease, events, .. } = context;
     let settings = Settings::parse(url)?;
     let common = Common { settings, lease, events: events.clone(), doubt: Notify::new() };
     let topology = Arc::new(Topology::new(common));
@@ -94,8 +94,13 @@ impl Store for Redis {
 
     /// A script blocks the server, so batches end at a few milliseconds' work. Several are in
     /// flight, so that a request need not sit out another's round trip.
-    fn limits(&self) -> Limits {
-        Limits { batch: 128, renewals: 1000, in_flight: 4 }
+    fn capabilities(&self) -> Capabilities {
+        Capabilities {
+            batch: 128,
+            renewals: 1000,
+            in_flight: 4,
+            record_bytes: crate::store::MAX_RECORD_BYTES,
+        }
     }
 
     fn shard(&self, name: &Name) -> u32 {

@@ -294,7 +294,7 @@ impl Router {
             acks = match connection.query::<u16>(&wait).await {
                 Ok(acks) => acks,
                 // Nobody has asked for replicas, and the server or the user cannot have them.
-                Err(error) if is_unaided && !error.is_transient() => {
+                Err(error) if is_unaided && !error.is_outage() => {
                     tracing::warn!(%error, "a failover can lose locks, since WAIT is refused");
                     node.state().replication.cannot_wait = true;
                     return Ok(());

@@ -71,7 +71,7 @@ impl Redis {
             let renewals = indices.iter().map(|&index| &batch[index]);
             let mut call = scripts::RENEW.call(2 * indices.len());
             write_keys(&mut call, renewals.clone().map(|renewal| &renewal.ticket.name));
-            for Renewal { ticket, lease, token } in renewals {
+            for Renewal { ticket, lease, token, .. } in renewals {
                 call.arg(id_text(ticket.id).as_slice()).arg(millis(*lease));
                 match token {
                     Some(token) => call.arg(i64::from(*token)),
@@ -152,13 +152,14 @@ impl Redis {
         call
     }
 
-    fn write_request(&self, call: &mut Cmd, Request { ticket, op }: &Request) {
+    fn write_request(&self, call: &mut Cmd, Request { ticket, op, .. }: &Request) {
         call.arg(match op {
             Op::Join { wait: true } => "join",
             Op::Join { wait: false } => "try",
             Op::Poll => "poll",
             Op::Leave => "leave",
             Op::Downgrade => "downgrade",
+            Op::Move { .. } => "move",
         });
         call.arg(id_text(ticket.id).as_slice());
         if let Op::Join { .. } = op {
@@ -184,7 +185,7 @@ impl Redis {
     fn standing(&self, request: &Request, result: Value) -> Result<Standing> {
         let ticket = &request.ticket;
         if let Some(theirs) = rival_limit(&result) {
-            ticket.kind.check_beside(Kind::Permit(theirs), &ticket.name)?;
+            ticket.check_beside(Kind::Permit(theirs))?;
         }
         match script_result(&ticket.name, result)? {
             Value::Int(GONE) => Ok(Standing::Gone),
@@ -206,7 +207,10 @@ impl Redis {
                     }
                     _ => SILENT_HOLDER_POLL,
                 };
-                Ok(Standing::Waiting { recheck: lease::recheck(ticket.lease, expiry).min(poll) })
+                Ok(Standing::Waiting {
+                    recheck: lease::recheck(ticket.lease, expiry).min(poll),
+                    place: None,
+                })
             }
         }
     }

@@ -14,7 +14,7 @@ use super::replication::Replica;
 use super::topology::Topology;
 use super::{failure, members, vetting};
 use crate::base::error::Result;
-use crate::driver::{PATIENCE, within};
+use crate::base::timeout::{PATIENCE, within};
 
 const PERIOD: Duration = Duration::from_secs(1);
 /// While the server may evict, or writes are stuck for want of a replica.

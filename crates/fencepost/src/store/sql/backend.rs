@@ -21,7 +21,7 @@ pub(super) struct Fitness {
     /// Why they would not. The connection then only reads.
     pub obstacle: Option<Error>,
     /// What `doctor` says of it.
-    #[cfg_attr(not(any(feature = "postgres", feature = "mysql")), allow(dead_code))]
+    #[cfg_attr(not(feature = "_sql_server"), allow(dead_code))]
     pub findings: Vec<Finding>,
     /// Statements that yield no rows, and fail if an obstacle has come up since.
     pub recheck: String,

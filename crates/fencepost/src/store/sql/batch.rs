@@ -50,7 +50,7 @@ impl<'a> Batch<'a> {
     ) -> Self {
         let (mut by_name, mut vacated) = (HashMap::new(), Vec::new());
         let (needs_proof, mut secrets) = (line.backend().needs_proof(), HashMap::new());
-        for (place, Request { ticket, op }) in requests.iter().enumerate() {
+        for (place, Request { ticket, op, .. }) in requests.iter().enumerate() {
             if matches!(op, Op::Join { .. }) {
                 waiters.handovers.remove(ticket.id.serial);
                 let secret = (needs_proof && ticket.kind.is_exclusive()).then(Secret::new);
@@ -66,7 +66,7 @@ impl<'a> Batch<'a> {
                         vacated.push((&ticket.name, secret));
                     }
                 }
-                Op::Downgrade => visit.wake_behind(Token::ZERO),
+                Op::Downgrade | Op::Move { .. } => visit.wake_behind(Token::ZERO),
                 Op::Join { wait: false } | Op::Poll => {}
             }
         }
@@ -277,7 +277,7 @@ impl<'a> Batch<'a> {
         for place in waiting {
             let recheck =
                 self.waiters.recheck(&requests[place].ticket, front, backend.listen(self.line));
-            self.answers[place] = Some(Ok(Standing::Waiting { recheck }));
+            self.answers[place] = Some(Ok(Standing::Waiting { recheck, place: None }));
         }
         self.waiters.replace_scout(visit.name, || backend.listen(self.line));
         visit.is_settled = visit.open.is_empty();
@@ -298,7 +298,7 @@ fn may_be_absent(request: &Request) -> bool {
     match request.op {
         Op::Poll => true,
         Op::Join { wait } => wait && matches!(request.ticket.kind, Kind::Permit(_)),
-        Op::Leave | Op::Downgrade => false,
+        Op::Leave | Op::Downgrade | Op::Move { .. } => false,
     }
 }
 
@@ -310,18 +310,18 @@ fn standing(
     live: &HashSet<TicketId>,
     last_permit: Option<Kind>,
 ) -> Option<Result<Standing>> {
-    let Request { ticket, op } = request;
+    let Request { ticket, op, .. } = request;
     if let Some(token) = front.grant(ticket.id) {
         return Some(Ok(Standing::Held(token)));
     }
     let is_behind = front.is_cut() && (live.contains(&ticket.id) || !may_be_absent(request));
     let waits = front.contains(ticket.id) || is_behind;
-    let limit = last_permit.map_or(Ok(()), |other| ticket.kind.check_beside(other, &ticket.name));
+    let limit = last_permit.map_or(Ok(()), |other| ticket.check_beside(other));
     Some(match op {
         Op::Join { wait: true } | Op::Poll if waits => {
-            Ok(Standing::Waiting { recheck: Duration::ZERO })
+            Ok(Standing::Waiting { recheck: Duration::ZERO, place: None })
         }
-        Op::Poll | Op::Downgrade | Op::Leave => Ok(Standing::Gone),
+        Op::Poll | Op::Downgrade | Op::Leave | Op::Move { .. } => Ok(Standing::Gone),
         Op::Join { .. } if limit.is_err() => limit.map(|()| Standing::Busy),
         Op::Join { wait: false } if !front.has_room_for(ticket.kind) => Ok(Standing::Busy),
         Op::Join { .. } => return None,

@@ -111,7 +111,14 @@ mod tests {
 
     fn ticket() -> Arc<Ticket> {
         let (id, name) = (TicketId { client: 1, serial: 7 }, Name::stored("stock"));
-        Arc::new(Ticket { id, name, kind: Kind::Mutex, lease: Duration::MAX, label: None })
+        Arc::new(Ticket {
+            id,
+            name,
+            kind: Kind::Mutex,
+            lease: Duration::MAX,
+            label: None,
+            other_limits: false,
+        })
     }
 
     #[test]

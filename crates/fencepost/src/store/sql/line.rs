@@ -98,7 +98,7 @@ impl Line {
     }
 
     /// Looks at the server anew.
-    #[cfg(any(feature = "postgres", feature = "mysql"))]
+    #[cfg(feature = "_sql_server")]
     pub(super) async fn examine(&self) -> Result<Fitness> {
         let mut state = self.state.lock().await;
         let mut connection = self.take_connection(&mut state).await?;

@@ -8,11 +8,11 @@
 //! Each transaction is sent whole in one message, so a server never waits for a client while it
 //! holds a lock.
 
-#[cfg(any(feature = "postgres", feature = "mysql"))]
+#[cfg(feature = "_sql_server")]
 mod address;
 mod backend;
 mod batch;
-#[cfg(any(feature = "postgres", feature = "mysql"))]
+#[cfg(feature = "_sql_server")]
 mod checkup;
 mod dialect;
 pub(crate) mod failure;
@@ -35,7 +35,7 @@ mod statements;
 mod store;
 mod sweep;
 pub(crate) mod tables;
-#[cfg(any(feature = "postgres", feature = "mysql"))]
+#[cfg(feature = "_sql_server")]
 mod tls;
 mod visit;
 mod waiters;

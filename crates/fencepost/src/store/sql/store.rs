@@ -23,7 +23,7 @@ use crate::base::sync::lock;
 use crate::base::ticket::TicketId;
 use crate::store::opener::Opener;
 use crate::store::{
-    Extent, Identity, Limits, Queue, Record, RecordReply, RecordRequest, Renewal, Request,
+    Capabilities, Extent, Identity, Queue, Record, RecordReply, RecordRequest, Renewal, Request,
     Standing, Store,
 };
 
@@ -96,9 +96,14 @@ impl Store for SqlStore {
         self.backend.kind()
     }
 
-    fn limits(&self) -> Limits {
+    fn capabilities(&self) -> Capabilities {
         // From 1000 values on, MariaDB turns a list into a subquery.
-        Limits { batch: 256, renewals: 999, in_flight: 1 }
+        Capabilities {
+            batch: 256,
+            renewals: 999,
+            in_flight: 1,
+            record_bytes: crate::store::MAX_RECORD_BYTES,
+        }
     }
 
     fn liveness_file(&self) -> Option<&File> {

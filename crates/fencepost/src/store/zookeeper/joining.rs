@@ -39,7 +39,7 @@ pub(super) fn standing(session: &Session, place: Option<Place>) -> Result<Standi
     let Some(Place::Known(node)) = place else { return Ok(Standing::Gone) };
     Ok(match node.stage {
         Stage::Waiting => {
-            Standing::Waiting { recheck: lease::recheck(session.terms.timeout, None) }
+            Standing::Waiting { recheck: lease::recheck(session.terms.timeout, None), place: None }
         }
         Stage::Held | Stage::Downgrading | Stage::Downgraded => Standing::Held(node.token),
         Stage::Failed(error) => return Err(error),
@@ -70,7 +70,7 @@ pub(super) async fn join(
         let created = match created {
             Ok(Some(created)) => created,
             Ok(None) => continue,
-            Err(error) if error.is_transient() => return Err(error),
+            Err(error) if error.is_outage() => return Err(error),
             Err(error) => {
                 lock(&session.roster).forget(ticket);
                 return Err(error);
@@ -84,7 +84,7 @@ pub(super) async fn join(
         };
         let listing = created.listing.map(|listing| check_limits(listing?, ticket));
         let mut listing = match listing.transpose() {
-            Err(error) if error.is_transient() => return Err(error),
+            Err(error) if error.is_outage() => return Err(error),
             Err(error) => return withdraw(session, ticket, &created.path).await.and(Err(error)),
             Ok(listing) => listing.unwrap_or_default(),
         };
@@ -158,7 +158,7 @@ async fn create(
 /// Of two semaphores that disagree on the limit, the later one fails.
 fn check_limits(listing: Listing, ticket: &Ticket) -> Result<Listing> {
     for ahead in listing.iter().take_while(|contender| contender.id != Some(ticket.id)) {
-        ticket.kind.check_beside(ahead.kind, &ticket.name)?;
+        ticket.check_beside(ahead.kind)?;
     }
     Ok(listing)
 }
@@ -194,7 +194,7 @@ async fn hold_or_withdraw(
                 return Ok(None);
             }
             Ok(None) => listing = session.list(&directory).await?,
-            Err(error) if error.is_transient() => return Err(error),
+            Err(error) if error.is_outage() => return Err(error),
             // A holder's node may be closed to us.
             Err(_) => break,
         }

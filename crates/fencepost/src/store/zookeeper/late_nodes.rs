@@ -22,7 +22,7 @@ const LOOKS: u32 = 10;
 pub(super) async fn remove(session: Arc<Session>, ticket: Ticket) {
     for look in 0..LOOKS {
         sleep(FIRST_PAUSE * 2_u32.pow(look)).await;
-        while !look_once(&session, &ticket).await.unwrap_or_else(|error| !error.is_transient()) {
+        while !look_once(&session, &ticket).await.unwrap_or_else(|error| !error.is_outage()) {
             sleep(FIRST_PAUSE).await;
         }
     }

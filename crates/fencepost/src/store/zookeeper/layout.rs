@@ -233,7 +233,8 @@ mod tests {
         let permit = Kind::Permit(NonZeroU32::MAX);
         for kind in [Kind::Mutex, Kind::Write, Kind::Read, permit] {
             let name = Name::stored("/a");
-            let ticket = Ticket { id, name, kind, lease: Duration::ZERO, label: None };
+            let ticket =
+                Ticket { id, name, kind, lease: Duration::ZERO, label: None, other_limits: false };
             let seen = parse(&node(&ticket, 42)).unwrap();
             assert_eq!((seen.id, seen.kind, seen.number), (Some(id), kind, 42));
             assert_eq!(seen.inherited, None);

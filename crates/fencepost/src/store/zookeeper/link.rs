@@ -15,7 +15,7 @@ pub(super) struct Link {
     settings: Arc<Settings>,
     context: Arc<Context>,
     /// The latest session's terms, and the session itself unless the client is closed.
-    current: Mutex<(lease::Session, Option<Arc<Session>>)>,
+    current: Mutex<(lease::SessionLease, Option<Arc<Session>>)>,
     /// Held while one call waits for a connection. It is fair, so calls keep their order.
     mending: tokio::sync::Mutex<()>,
 }
@@ -32,7 +32,7 @@ impl Link {
         Ok(Self { settings, context, current, mending: tokio::sync::Mutex::default() })
     }
 
-    pub(super) fn terms(&self) -> lease::Session {
+    pub(super) fn terms(&self) -> lease::SessionLease {
         lock(&self.current).0
     }
 

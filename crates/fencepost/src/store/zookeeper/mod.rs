@@ -41,8 +41,8 @@ use self::link::Link;
 use self::settings::Settings;
 use self::sweep::Sweeper;
 use super::{
-    Context, Extent, Limits, Queue, Record, RecordOp, RecordReply, RecordRequest, Renewal, Request,
-    Standing, Store, StoreUrl,
+    Capabilities, Context, Extent, Queue, Record, RecordOp, RecordReply, RecordRequest, Renewal,
+    Request, Standing, Store, StoreUrl,
 };
 use crate::base::diagnosis::Finding;
 use crate::base::error::Result;
@@ -66,11 +66,16 @@ impl Store for ZooKeeper {
     }
 
     /// Renewals share the connection, so this bounds what they can find ahead of them.
-    fn limits(&self) -> Limits {
-        Limits { batch: 32, renewals: 256, in_flight: 8 }
+    fn capabilities(&self) -> Capabilities {
+        Capabilities {
+            batch: 32,
+            renewals: 256,
+            in_flight: 8,
+            record_bytes: crate::store::MAX_RECORD_BYTES,
+        }
     }
 
-    fn session(&self) -> Option<lease::Session> {
+    fn session(&self) -> Option<lease::SessionLease> {
         Some(self.link.terms())
     }
 

@@ -74,7 +74,7 @@ proptest! {
         token in (1..=i64::MAX).prop_map(|token| Token::new(token).unwrap()),
     ) {
         let (id, name) = (TicketId { client, serial }, Name::stored("/a"));
-        let ticket = Ticket { id, name, kind, lease: Duration::ZERO, label: None };
+        let ticket = Ticket { id, name, kind, lease: Duration::ZERO, label: None, other_limits: false };
         let holder = contender(&layout::node(&ticket, number)["/a/".len()..]).unwrap();
         prop_assert_eq!((holder.id, holder.kind, holder.number), (Some(id), kind, number));
         prop_assert_eq!((holder.inherited, holder.revoked), (None, false));

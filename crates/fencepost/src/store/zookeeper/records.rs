@@ -209,8 +209,10 @@ mod tests {
         const HOUR: Duration = Duration::from_secs(3600);
         let server = Server::launch(Options::new()).await;
         let (identity, (events, _)) = (Identity::new().unwrap(), Events::channel());
-        let (url, context) =
-            (StoreUrl::parse(&server.url()), Context { identity, lease: HOUR, events });
+        let (url, context) = (
+            StoreUrl::parse(&server.url()),
+            Context { identity, lease: HOUR, events, access: Default::default() },
+        );
         let store = super::super::connect(url.unwrap(), context).await.unwrap();
         let name = Name::stored("run:1");
         let record = Record { version: 7, body: b"started".as_slice().into() };

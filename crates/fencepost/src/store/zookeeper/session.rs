@@ -29,7 +29,7 @@ pub(super) struct Session {
     pub zk: zk::Client,
     pub settings: Arc<Settings>,
     pub context: Arc<Context>,
-    pub terms: lease::Session,
+    pub terms: lease::SessionLease,
     /// False from a lost connection until a server has confirmed `terms`. See [`reconnect`].
     pub timeout_confirmed: watch::Sender<bool>,
     /// What the session that follows this one asks for.
@@ -80,7 +80,7 @@ impl Session {
             zk,
             settings: settings.clone(),
             context: context.clone(),
-            terms: lease::Session { timeout, slack },
+            terms: lease::SessionLease { timeout, slack },
             timeout_confirmed: watch::Sender::new(true),
             next_timeout: Mutex::new(lease),
             roster: Mutex::default(),

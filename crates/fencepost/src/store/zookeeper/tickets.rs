@@ -17,9 +17,10 @@ use crate::store::{Op, Renewal, Request, Standing};
 pub(super) async fn apply(session: &Arc<Session>, batch: &[Request]) -> Vec<Result<Standing>> {
     // Leaving goes first, so that a join finds the lock as its own client has left it.
     let (leaves, others): (Vec<_>, Vec<_>) = batch.iter().partition(|it| it.op == Op::Leave);
-    let others = others.into_iter().map(|Request { ticket, op }| async move {
+    let others = others.into_iter().map(|Request { ticket, op, .. }| async move {
         match op {
             Op::Join { wait } => joining::join(session, ticket, *wait).await,
+            Op::Move { .. } => Ok(Standing::Gone),
             Op::Downgrade => downgrade(session, ticket).await,
             // The line's task keeps a waiter's standing up to date.
             Op::Poll | Op::Leave => {
@@ -77,7 +78,7 @@ async fn leave_all(session: &Arc<Session>, leaves: &[&Request]) -> Vec<Result<St
     join_all(tickets().zip(&nodes).map(|(ticket, node)| async move {
         let was_there = match (node, together) {
             (Some(_), Some(Ok(()))) => true,
-            (Some(_), Some(Err(error))) if error.is_transient() => return Err(error.clone()),
+            (Some(_), Some(Err(error))) if error.is_outage() => return Err(error.clone()),
             (Some(node), _) => delete(session, &path_of(ticket, node)).await?,
             (None, _) => delete_wherever(session, ticket).await?,
         };

@@ -53,7 +53,7 @@ pub(super) async fn serve(session: Arc<Session>, name: Name, seen: Listing, chan
         };
         match outcome {
             Ok(()) => {}
-            Err(error) if error.is_transient() => {
+            Err(error) if error.is_outage() => {
                 sleep(RETRY).await;
                 session.reconnected().await;
             }

@@ -15,7 +15,7 @@ use tokio::time::{sleep, timeout};
 
 use super::dialer::Dialer;
 use crate::base::error::{Error, Result};
-use crate::driver::{PATIENCE, within};
+use crate::base::timeout::{PATIENCE, within};
 use crate::store::sql::failure::to_error;
 use crate::store::sql::line::Line;
 use crate::store::sql::notice::{Notices, message};
