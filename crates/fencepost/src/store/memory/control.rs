@@ -1,11 +1,11 @@
-//! The handle with which a test provokes faults, and the names under which stores are shared.
+//! The handle with which a test provokes faults.
 
-use std::collections::BTreeMap;
 use std::fmt;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, Weak};
 
-use super::Server;
+use super::{Data, Server, named};
+use crate::base::clock::Moment;
 use crate::base::name::Name;
 use crate::base::sync::lock;
 
@@ -57,13 +57,52 @@ impl MemoryStore {
     ///
     /// For a client with a namespace, give the full name, such as `shop:stock/42`.
     pub fn revoke(&self, name: &str) -> usize {
-        let Some(clock) = self.server.clock.get() else { return 0 };
-        lock(&self.server.data).queues.evict(&Name::stored(name), |_| true, clock.now())
+        self.count(|data, now| data.queues.evict(&Name::stored(name), |_| true, now))
+    }
+
+    /// Like [`revoke`](Self::revoke), but the holders are not told: their guards stay valid beside
+    /// the next holder's, and only their release reports the loss.
+    ///
+    /// On a real store this is the time between a loss and the news of it. Code that writes
+    /// without a fence does its damage then, so this is the fault to test it with.
+    pub fn revoke_unheard(&self, name: &str) -> usize {
+        self.count(|data, now| data.queues.evict_unheard(&Name::stored(name), now))
+    }
+
+    /// Pauses the clients that hold this lock until [`resume`](Self::resume), as if their processes
+    /// were stopped, and returns how many it paused.
+    ///
+    /// Their requests wait and all of their leases run out, so others take over. They notice
+    /// nothing: their guards stay valid, like one that was checked just before the process stopped.
+    pub fn pause_holders(&self, name: &str) -> usize {
+        self.count(|data, now| {
+            let mut clients = data.queues.holding_clients(&Name::stored(name), now);
+            clients.retain(|client| client.pause());
+            data.paused.extend_from_slice(&clients);
+            clients.len()
+        })
+    }
+
+    /// Lets every paused client go on. Each then learns what it has lost.
+    pub fn resume(&self) {
+        lock(&self.server.data).paused.drain(..).for_each(|client| client.resume());
     }
 
     /// Starts or ends an outage. During one, every request fails and leases keep running out.
     pub fn set_reachable(&self, reachable: bool) {
         lock(&self.server.data).down = !reachable;
+    }
+
+    /// Draws tokens at the join, as SQL and ZooKeeper do, and gives each waiter's place.
+    #[cfg(test)]
+    pub(crate) fn draw_tokens_at_join(&self) {
+        lock(&self.server.data).queues.tokens_at_join = true;
+    }
+
+    /// Zero if no client has connected yet.
+    fn count(&self, fault: impl FnOnce(&mut Data, Moment) -> usize) -> usize {
+        let clock = self.server.clock.get();
+        clock.map_or(0, |(clock, _)| fault(&mut lock(&self.server.data), clock.now()))
     }
 }
 
@@ -80,16 +119,4 @@ impl fmt::Debug for MemoryStore {
         let names: Vec<_> = data.queues.names().chain(data.records.names()).collect();
         f.debug_tuple("MemoryStore").field(&self.url).field(&names).finish()
     }
-}
-
-/// The store of this name, which is new if nobody is using it.
-pub(super) fn named(name: &str) -> Arc<Server> {
-    static SERVERS: Mutex<BTreeMap<String, Weak<Server>>> = Mutex::new(BTreeMap::new());
-    let mut servers = lock(&SERVERS);
-    servers.retain(|_, server| server.strong_count() > 0);
-    servers.get(name).and_then(Weak::upgrade).unwrap_or_else(|| {
-        let server = Arc::default();
-        servers.insert(name.to_owned(), Arc::downgrade(&server));
-        server
-    })
 }

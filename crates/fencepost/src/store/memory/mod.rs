@@ -1,15 +1,19 @@
 //! `memory:`, a store inside the process, on the runtime's clock.
 
 mod control;
+mod peer;
 mod queues;
 mod records;
 
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, OnceLock, Weak};
+use std::time::SystemTime;
 
 use async_trait::async_trait;
 use tokio::runtime::Handle;
 
 pub use self::control::MemoryStore;
+use self::peer::Peer;
 use self::queues::Queues;
 use self::records::Records;
 use super::{
@@ -29,8 +33,8 @@ const SWEPT_PER_REQUEST: usize = 8;
 /// What all clients of one store share.
 #[derive(Default)]
 struct Server {
-    /// The clock of the runtime on which the first client connected.
-    clock: OnceLock<Clock>,
+    /// The clock of the runtime on which the first client connected, and the time at its zero.
+    clock: OnceLock<(Clock, SystemTime)>,
     data: Mutex<Data>,
 }
 
@@ -39,33 +43,57 @@ struct Data {
     queues: Queues,
     records: Records,
     down: bool,
+    paused: Vec<Arc<Peer>>,
 }
 
 struct Connection {
     server: Arc<Server>,
     clock: Clock,
-    context: Context,
+    started: SystemTime,
+    peer: Arc<Peer>,
 }
 
-pub(super) fn connect(url: StoreUrl, context: Context) -> Result<Arc<dyn Store>> {
+pub(crate) fn open(url: StoreUrl, context: Context) -> Result<Arc<dyn Store>> {
     url.refuse_other_options(&[])?;
     if !url.hosts.is_empty() {
         return Err(Error::invalid("memory: takes no host; write memory: or memory:NAME"));
     }
-    let server = if url.path.is_empty() { Arc::default() } else { control::named(&url.path) };
-    let clock = server.clock.get_or_init(|| Clock::of_runtime(Handle::current())).clone();
-    let connection = Connection { server, clock, context };
-    drop(connection.reach()?);
-    Ok(Arc::new(connection))
+    let runtime = Handle::try_current()
+        .map_err(|_| Error::invalid("memory: must be opened inside a Tokio runtime"))?;
+    let server = if url.path.is_empty() { Arc::default() } else { named(&url.path) };
+    let (clock, started) =
+        server.clock.get_or_init(|| (Clock::of_runtime(runtime), SystemTime::now())).clone();
+    let peer = Arc::new(Peer::new(context.identity, context.events));
+    Ok(Arc::new(Connection { server, clock, started, peer }))
+}
+
+pub(super) fn connect(url: StoreUrl, context: Context) -> Result<Arc<dyn Store>> {
+    let store = open(url, context)?;
+    futures_util::FutureExt::now_or_never(store.ping()).transpose()?;
+    Ok(store)
+}
+
+/// The store of this name, which is new if nobody is using it.
+fn named(name: &str) -> Arc<Server> {
+    static SERVERS: Mutex<BTreeMap<String, Weak<Server>>> = Mutex::new(BTreeMap::new());
+    let mut servers = lock(&SERVERS);
+    servers.retain(|_, server| server.strong_count() > 0);
+    servers.get(name).and_then(Weak::upgrade).unwrap_or_else(|| {
+        let server = Arc::default();
+        servers.insert(name.to_owned(), Arc::downgrade(&server));
+        server
+    })
 }
 
 impl Connection {
-    fn reach(&self) -> Result<(MutexGuard<'_, Data>, Moment)> {
-        let data = lock(&self.server.data);
+    /// Serves one request, once its client is not paused.
+    async fn serve<T>(&self, request: impl FnOnce(&mut Data, Moment) -> T) -> Result<T> {
+        self.peer.until_resumed().await;
+        let mut data = lock(&self.server.data);
         if data.down {
             return Err(Error::unreachable("the memory store was told to be unreachable"));
         }
-        Ok((data, self.clock.now()))
+        Ok(request(&mut data, self.clock.now()))
     }
 }
 
@@ -88,50 +116,56 @@ impl Store for Connection {
         self.clock.clone()
     }
 
+    async fn ping(&self) -> Result<()> {
+        self.serve(|_, _| ()).await
+    }
+
+    async fn time(&self) -> Result<SystemTime> {
+        self.serve(|_, now| self.started + now.since(Moment::ZERO)).await
+    }
+
     async fn apply(&self, batch: &[Request]) -> Result<Vec<Result<Standing>>> {
-        let (mut data, now) = self.reach()?;
-        Ok(batch.iter().map(|request| data.queues.apply(request, &self.context, now)).collect())
+        self.serve(|data, now| data.queues.apply(batch, &self.peer, now)).await
     }
 
     async fn renew(&self, batch: &[Renewal]) -> Result<Vec<Result<bool>>> {
-        let (mut data, now) = self.reach()?;
-        Ok(batch.iter().map(|renewal| Ok(data.queues.renew(renewal, now))).collect())
+        // The test's own code cannot be stopped, so a paused client is kept from noticing instead.
+        if self.peer.is_paused() {
+            return Ok(batch.iter().map(|_| Ok(true)).collect());
+        }
+        self.serve(|data, now| batch.iter().map(|it| Ok(data.queues.renew(it, now))).collect())
+            .await
     }
 
     async fn records(&self, batch: &[RecordRequest]) -> Result<Vec<Result<RecordReply>>> {
-        let (mut data, now) = self.reach()?;
-        Ok(batch.iter().map(|request| Ok(data.records.apply(request, now))).collect())
+        self.serve(|data, now| batch.iter().map(|it| Ok(data.records.apply(it, now))).collect())
+            .await
     }
 
     async fn inspect(&self, name: &Name, extent: Extent) -> Result<Queue> {
-        let (mut data, now) = self.reach()?;
-        Ok(data.queues.inspect(name, extent, now))
+        self.serve(|data, now| data.queues.inspect(name, extent, now)).await
     }
 
     async fn list(&self, prefix: &str) -> Result<Vec<(Name, Queue)>> {
-        let (mut data, now) = self.reach()?;
-        Ok(data.queues.list(prefix, now))
+        self.serve(|data, now| data.queues.list(prefix, now)).await
     }
 
     async fn find_records(&self, prefix: &str, _marker: &str) -> Result<Vec<(Name, Record)>> {
-        let (data, now) = self.reach()?;
-        Ok(data.records.under(prefix, now))
+        self.serve(|data, now| data.records.under(prefix, now)).await
     }
 
     async fn revoke(&self, name: &Name, handle: &[u8]) -> Result<bool> {
-        let (mut data, now) = self.reach()?;
         let id = str::from_utf8(handle).ok().and_then(TicketId::parse);
-        Ok(id.is_some_and(|id| data.queues.revoke(name, id, now)))
+        self.serve(|data, now| id.is_some_and(|id| data.queues.revoke(name, id, now))).await
     }
 
     async fn evict(&self, name: &Name, handle: &[u8]) -> Result<bool> {
-        let (mut data, now) = self.reach()?;
         let id = str::from_utf8(handle).ok().and_then(TicketId::parse);
-        Ok(data.queues.evict(name, |held| Some(held) == id, now) > 0)
+        self.serve(|data, now| data.queues.evict(name, |held| Some(held) == id, now) > 0).await
     }
 
     async fn diagnose(&self) -> Result<(String, Vec<Finding>)> {
-        drop(self.reach()?);
+        self.ping().await?;
         let finding = Finding::new(
             "one-process",
             Severity::Warning,
