@@ -13,24 +13,81 @@ async fn listening(place: &Place) -> (Client, Proxy) {
     (client, proxy)
 }
 
+/// A listening client whose first connection, which carries its tickets, has a proxy to itself.
+struct Watched {
+    client: Client,
+    tickets: Proxy,
+    others: Proxy,
+    _entrance: Proxy,
+}
+
+impl Watched {
+    async fn new(place: &Place) -> Self {
+        let [tickets, others] = [(); 2].map(|()| Proxy::start(place.database().address()));
+        let entrance = Proxy::start(tickets.address());
+        let client = connect(&place.database().through(entrance.address()).url(), LONG).await;
+        entrance.redirect(others.address());
+        assert!(!findings(&client).await.contains(&"wake-ups"));
+        Self { client, tickets, others, _entrance: entrance }
+    }
+
+    /// Returns once the client has had the answers to all that it has sent about tickets. It
+    /// sends one batch at a time, so they come before that to a later request.
+    async fn settle(&self) {
+        self.client.mutex("other").lock().await.unwrap().release().await.unwrap();
+    }
+
+    /// The bytes sent so far, but for the listener's heartbeats, which go by the clock.
+    fn sent(&self) -> [u64; 2] {
+        const HEARTBEAT: u64 = b"Q\0\0\0\x0dSELECT 1\0".len() as u64;
+        let [tickets, others] =
+            [&self.tickets, &self.others].map(|it| it.bytes(Direction::Requests));
+        [tickets, others % HEARTBEAT]
+    }
+}
+
 #[tokio::test]
 #[ignore = "needs postgresql: run scripts/test"]
 async fn postgres_hands_off_in_one_round_trip_and_the_waiter_sends_nothing() {
     let place = Place::new(Kind::Postgres).await;
-    let onlooker = place.client().await;
-    let clients = [listening(&place).await, listening(&place).await];
-    let (first, mut holders_link) = listening(&place).await;
-    let mut guard = first.mutex("stock").lock().await.unwrap();
-    for (client, link) in clients {
-        let waiter = Waiter::queue(&onlooker, "stock", client.mutex("stock").lock()).await;
-        let (asked, before) = (link.bytes(Direction::Requests), holders_link.round_trips());
+    let observer = place.client().await;
+    let mut holder = Watched::new(&place).await;
+    let mut guard = holder.client.mutex("stock").lock().await.unwrap();
+    for _ in 0..2 {
+        let next = Watched::new(&place).await;
+        let waiter = Waiter::queue(&observer, "stock", next.client.mutex("stock").lock()).await;
+        // Others see the ticket before its client has read which ticket it follows.
+        next.settle().await;
+        let (sent, round_trips, [_, other_bytes]) =
+            (next.sent(), holder.tickets.round_trips(), holder.sent());
         guard.release().await.unwrap();
         guard = waiter.granted().await;
-        assert_eq!(holders_link.round_trips() - before, 1);
-        assert_eq!(link.bytes(Direction::Requests), asked);
-        assert_eq!(onlooker.status("stock").await.unwrap().holders[0].token, Some(guard.token()));
-        holders_link = link;
+        assert_eq!(holder.tickets.round_trips() - round_trips, 1);
+        assert_eq!((next.sent(), holder.sent()[1]), (sent, other_bytes));
+        assert_eq!(observer.status("stock").await.unwrap().holders[0].token, Some(guard.token()));
+        holder = next;
     }
+}
+
+#[tokio::test]
+#[ignore = "needs postgresql: run scripts/test"]
+async fn a_notice_that_overtakes_the_answer_to_the_join_is_not_lost() {
+    let place = Place::new(Kind::Postgres).await;
+    let (holder, next) = (Watched::new(&place).await, Watched::new(&place).await);
+    let guard = holder.client.mutex("stock").lock().await.unwrap();
+    next.settle().await;
+    next.tickets.hold(Direction::Replies);
+    let answers = next.tickets.round_trips();
+    let waiter = Waiter::queue(&holder.client, "stock", next.client.mutex("stock").lock()).await;
+    wait::until("the join is answered", || async { next.tickets.round_trips() > answers }).await;
+    let heard = next.others.bytes(Direction::Replies);
+    guard.release().await.unwrap();
+    wait::until("the notice passes", || async { next.others.bytes(Direction::Replies) > heard })
+        .await;
+    // This follows the notice through the proxies and the client's thread.
+    next.client.status("stock").await.unwrap();
+    next.tickets.heal();
+    drop(waiter.granted().await);
 }
 
 #[tokio::test]
@@ -75,15 +132,15 @@ async fn forge(place: &Place, news: &str) {
 #[ignore = "needs postgresql: run scripts/test"]
 async fn a_role_that_can_only_read_neither_grants_a_lock_nor_ends_one() {
     let place = Place::new(Kind::Postgres).await;
-    let (onlooker, (client, _link)) = (place.client().await, listening(&place).await);
+    let (observer, (client, _link)) = (place.client().await, listening(&place).await);
     let guard = client.mutex("stock").lock().await.unwrap();
-    let waiter = Waiter::queue(&onlooker, "stock", client.mutex("stock").lock()).await;
+    let waiter = Waiter::queue(&observer, "stock", client.mutex("stock").lock()).await;
     let guess = "'after:' || repeat('0', 32) || ' ' || serial || '=' || token";
     for news in ["token", guess, "'gone'"] {
         forge(&place, news).await;
         // Notices arrive in order, so the forgery has been heard once this true one has.
-        let other = onlooker.mutex("other").lock().await.unwrap();
-        let next = Waiter::queue(&onlooker, "other", client.mutex("other").lock()).await;
+        let other = observer.mutex("other").lock().await.unwrap();
+        let next = Waiter::queue(&observer, "other", client.mutex("other").lock()).await;
         hand_over(other, next).await.release().await.unwrap();
         assert!(waiter.is_waiting() && guard.check().is_ok(), "{news}");
     }
@@ -94,13 +151,13 @@ async fn a_role_that_can_only_read_neither_grants_a_lock_nor_ends_one() {
 #[ignore = "needs postgresql: run scripts/test"]
 async fn a_waiter_that_gives_up_does_not_hand_over_what_it_never_held() {
     let place = Place::new(Kind::Postgres).await;
-    let (onlooker, (quitter, _link)) = (place.client().await, listening(&place).await);
+    let (observer, (quitter, _link)) = (place.client().await, listening(&place).await);
     let (client, _link) = listening(&place).await;
-    let guard = onlooker.mutex("stock").lock().await.unwrap();
-    let waiters = || async { onlooker.status("stock").await.unwrap().waiters.len() };
+    let guard = observer.mutex("stock").lock().await.unwrap();
+    let waiters = || async { observer.status("stock").await.unwrap().waiters.len() };
     let quitting = tokio::spawn(quitter.mutex("stock").lock());
     wait::until("it waits", || async { waiters().await == 1 }).await;
-    let waiter = Waiter::queue(&onlooker, "stock", client.mutex("stock").lock()).await;
+    let waiter = Waiter::queue(&observer, "stock", client.mutex("stock").lock()).await;
     quitting.abort();
     wait::until("it has left", || async { waiters().await == 1 }).await;
     drop(hand_over(guard, waiter).await);

@@ -1,5 +1,6 @@
 //! What the common operations cost, in round trips and bytes.
 
+use futures_util::FutureExt;
 use testkit::proxy::{Direction, Proxy};
 
 use super::support::*;
@@ -14,6 +15,20 @@ on_each_server!(
 async fn counted<T>(proxy: &Proxy, operation: impl Future<Output = T>) -> (T, u64) {
     let before = proxy.round_trips();
     (operation.await, proxy.round_trips() - before)
+}
+
+/// Lets no reply through until every operation has been asked for.
+async fn at_once<T>(
+    proxy: &Proxy,
+    operations: impl Iterator<Item = impl Future<Output = Result<T, Error>>>,
+) -> Result<Vec<T>, Error> {
+    proxy.hold(Direction::Replies);
+    let mut operations: Vec<_> = operations.map(Box::pin).collect();
+    for operation in &mut operations {
+        assert!(tokio::task::unconstrained(operation).now_or_never().is_none());
+    }
+    proxy.heal();
+    try_join_all(operations).await
 }
 
 async fn a_lock_a_release_and_a_replay_take_a_round_trip_each(place: Place) {
@@ -31,15 +46,13 @@ async fn a_lock_a_release_and_a_replay_take_a_round_trip_each(place: Place) {
 
 async fn operations_that_arrive_during_a_round_trip_share_one_commit(place: Place) {
     let (client, proxy) = place.proxied(LONG).await;
-    // The first leave at once, and the rest must be there before their reply is.
-    proxy.delay(Duration::from_millis(200));
     let acquires = (0..64).map(|number| client.mutex(format!("job/{number}")).lock());
-    let (guards, locking) = counted(&proxy, try_join_all(acquires)).await;
+    let (guards, locking) = counted(&proxy, at_once(&proxy, acquires)).await;
     if place.kind == Kind::Postgres {
         let commits = "SELECT count(DISTINCT xmin::text) FROM fencepost_tickets";
         assert_eq!(place.database().number(commits).await, locking.cast_signed());
     }
-    let releases = try_join_all(guards.unwrap().into_iter().map(Guard::release));
+    let releases = at_once(&proxy, guards.unwrap().into_iter().map(Guard::release));
     let (released, releasing) = counted(&proxy, releases).await;
     released.unwrap();
     assert!(locking <= 2 && releasing <= 2, "{locking} and {releasing} round trips");
