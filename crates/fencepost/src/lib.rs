@@ -85,10 +85,9 @@ mod client;
 mod driver;
 mod lock;
 pub mod once;
-#[cfg(feature = "_sql")]
-mod schema;
 #[cfg(test)]
 mod simulation;
+mod sql;
 mod store;
 #[cfg(feature = "_sql")]
 pub mod transaction;
@@ -108,8 +107,7 @@ pub use lock::owner::Owner;
 pub use lock::rwlock::RwLock;
 pub use lock::semaphore::Semaphore;
 pub use once::Outcome;
-#[cfg(feature = "_sql")]
-pub use schema::{SqlDialect, schema};
+pub use sql::schema::{SqlDialect, schema};
 pub use store::memory::MemoryStore;
 
 #[cfg(all(doctest, feature = "redis", feature = "postgres"))]

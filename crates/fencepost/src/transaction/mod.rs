@@ -70,12 +70,12 @@ mod fence;
 mod lock;
 mod once;
 mod savepoint;
-pub(crate) mod schema;
 mod schemas;
 mod session;
 mod upkeep;
 mod upsert;
 
+pub(crate) use crate::sql::transaction_tables as schema;
 pub use driver::{SqlDatabase, SqlPool, SqlTransaction, should_retry};
 pub use lock::{Lock, lock, try_lock};
 pub use once::{Once, once};

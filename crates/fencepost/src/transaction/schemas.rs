@@ -4,7 +4,7 @@
 //! or a setting that leaks through a pooler, could so be led to two sets that exclude nothing.
 
 use super::schema::{CREATION_LOCK, FENCES, ONCE, POSTGRES, ROW_LOCKS};
-use crate::store::sql::schemas::{holding, marking};
+use crate::sql::schemas::{holding, marking};
 
 /// The SQLSTATE of the refusal.
 pub(super) const ELSEWHERE: &str = "FP001";

@@ -30,15 +30,15 @@ mod onlooker;
 #[cfg(feature = "postgres")]
 pub(super) mod postgres;
 mod records;
-pub(crate) mod schemas;
 mod statements;
 mod store;
 mod sweep;
-pub(crate) mod tables;
 #[cfg(feature = "_sql_server")]
 mod tls;
 mod visit;
 mod waiters;
+
+use crate::sql::{schemas, store_tables as tables};
 
 /// Property tests that try the same cases in every run.
 #[cfg(test)]

@@ -3,8 +3,6 @@
 //! A search path differs between roles, and leaks between the clients of a pooler. Clients that
 //! went by it alone would each make a set of tables, and not exclude each other.
 
-use super::dialect::joined;
-
 /// The comment on a table of a set that a URL asked for, beside the database's first.
 const EXTRA: &str = "fencepost: only for URLs that name this schema";
 
@@ -17,7 +15,7 @@ pub(crate) fn holding(tables: &[&str]) -> String {
          FROM pg_catalog.pg_class AS c JOIN pg_catalog.pg_namespace AS n ON n.oid = relnamespace \
          WHERE relname IN ('{}') AND relkind IN ('r', 'p') AND relpersistence <> 't' \
          GROUP BY nspname",
-        joined(tables, "','"),
+        tables.join("','"),
     )
 }
 
@@ -27,11 +25,10 @@ pub(crate) fn marking(table: &str) -> String {
 }
 
 /// Quotes a name so that nothing in it but letters, digits and `_` reaches a statement as it is.
-#[cfg(feature = "postgres")]
 pub(crate) fn identifier(name: &str) -> String {
     let characters = name.chars().map(|character| match character {
         'a'..='z' | 'A'..='Z' | '0'..='9' | '_' => character.to_string(),
         _ => format!(r"\+{:06x}", u32::from(character)),
     });
-    format!("U&\"{}\"", joined(characters, ""))
+    format!("U&\"{}\"", characters.collect::<String>())
 }

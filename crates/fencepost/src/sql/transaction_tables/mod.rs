@@ -1,4 +1,4 @@
-//! The tables that this module keeps in the caller's database. Each text can be run twice.
+//! The tables that `transaction` keeps in the caller's database. Each text can be run twice.
 
 pub(crate) const POSTGRES: &str = include_str!("postgres.sql");
 pub(crate) const MYSQL: &str = include_str!("mysql.sql");
@@ -9,8 +9,8 @@ pub(crate) const SQLITE: &str = include_str!("sqlite.sql");
 pub(crate) const CREATION_LOCK: i64 = 0x6665_6e63_6570_6f73;
 
 /// The version in each row's `format` column.
-pub(super) const FORMAT: u32 = 1;
+pub(crate) const FORMAT: u32 = 1;
 
-pub(super) const ROW_LOCKS: &str = "fencepost_row_locks";
-pub(super) const FENCES: &str = "fencepost_fences";
-pub(super) const ONCE: &str = "fencepost_once";
+pub(crate) const ROW_LOCKS: &str = "fencepost_row_locks";
+pub(crate) const FENCES: &str = "fencepost_fences";
+pub(crate) const ONCE: &str = "fencepost_once";

@@ -2,9 +2,8 @@
 //! that whoever can read the format finds every table.
 
 /// The version of the tables' layout and meaning, as kept in `fencepost_format`.
-pub(super) const FORMAT: u32 = 1;
+pub(crate) const FORMAT: u32 = 1;
 
 pub(crate) const POSTGRES: &str = include_str!("postgres.sql");
 pub(crate) const MYSQL: &str = include_str!("mysql.sql");
-#[cfg(feature = "local")]
-pub(super) const SQLITE: &str = include_str!("sqlite.sql");
+pub(crate) const SQLITE: &str = include_str!("sqlite.sql");

@@ -2,9 +2,8 @@
 
 use std::str::FromStr;
 
+use super::{store_tables, transaction_tables};
 use crate::base::error::Error;
-use crate::store::sql::tables;
-use crate::transaction;
 
 /// A kind of SQL database.
 ///
@@ -34,9 +33,9 @@ pub enum SqlDialect {
 /// ```
 pub fn schema(dialect: SqlDialect) -> String {
     match dialect {
-        SqlDialect::Postgres => [transaction::schema::POSTGRES, tables::POSTGRES].join("\n"),
-        SqlDialect::MySql => [transaction::schema::MYSQL, tables::MYSQL].join("\n"),
-        SqlDialect::Sqlite => transaction::schema::SQLITE.to_owned(),
+        SqlDialect::Postgres => [transaction_tables::POSTGRES, store_tables::POSTGRES].join("\n"),
+        SqlDialect::MySql => [transaction_tables::MYSQL, store_tables::MYSQL].join("\n"),
+        SqlDialect::Sqlite => transaction_tables::SQLITE.to_owned(),
     }
 }
 
