@@ -107,7 +107,8 @@ pub use lock::owner::Owner;
 pub use lock::rwlock::RwLock;
 pub use lock::semaphore::Semaphore;
 pub use once::Outcome;
-pub use sql::schema::{SqlDialect, schema};
+pub use sql::dialect::SqlDialect;
+pub use sql::schema::schema;
 pub use store::memory::MemoryStore;
 
 #[cfg(all(doctest, feature = "redis", feature = "postgres"))]

@@ -19,7 +19,8 @@ use super::store::SqlStore;
 use super::waiters::Waiters;
 use crate::base::diagnosis::Finding;
 use crate::base::error::{Error, Result};
-use crate::schema::{SqlDialect, schema};
+use crate::sql::dialect::SqlDialect;
+use crate::sql::schema;
 use crate::store::{Context, Store, StoreUrl};
 
 /// The last four are sqlx's, and change nothing where all text is sent as bytes.
@@ -118,7 +119,7 @@ impl Backend for MySql {
     }
 
     async fn create_tables(&self, link: &mut dyn Link) -> sqlx::Result<()> {
-        link.run(schema(SqlDialect::MySql)).await.map(drop)
+        link.run(schema::tables(SqlDialect::MySql)).await.map(drop)
     }
 
     async fn diagnose(&self, line: &Arc<Line>) -> Result<(String, Vec<Finding>)> {
