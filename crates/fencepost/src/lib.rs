@@ -106,6 +106,7 @@ pub use lock::mutex::Mutex;
 pub use lock::owner::Owner;
 pub use lock::rwlock::RwLock;
 pub use lock::semaphore::Semaphore;
+pub use lock::stamp::Stamp;
 pub use once::Outcome;
 pub use sql::dialect::SqlDialect;
 pub use sql::schema::schema;

@@ -10,3 +10,4 @@ pub(crate) mod owner;
 pub(crate) mod request;
 pub(crate) mod rwlock;
 pub(crate) mod semaphore;
+pub(crate) mod stamp;
