@@ -10,15 +10,14 @@ use testkit::process::Talker;
 use testkit::proxy::Proxy;
 use testkit::wait::PATIENCE;
 
-use crate::Effort;
+use crate::effort::Effort;
 use crate::report::Report;
-use crate::servers::{Server, StoreKind};
+use crate::servers::Server;
 
 const ACQUIRES_AT_ONCE: usize = 256;
 
 pub(crate) async fn run(server: &Server, effort: Effort, report: &mut Report) -> Result<()> {
-    let is_small = matches!(server.kind, StoreKind::ZooKeeper | StoreKind::Local);
-    let count = if is_small { 10_000 } else { 100_000 } / effort.shrink;
+    let count = server.store.benchmark.held_locks / effort.shrink;
     let (proxy, url) = server.behind_proxy();
     // A process of its own, so that its memory is the client's alone.
     let mut command = Command::new(std::env::current_exe()?);
@@ -31,10 +30,8 @@ pub(crate) async fn run(server: &Server, effort: Effort, report: &mut Report) ->
     holder.ask("release").await;
 
     report.fact(
-        format!("{}, {count} locks held for three leases", server.kind),
+        format!("{}, {count} locks held for three leases", server.store.title),
         format!("{lost} lost, {} bytes each, {connections} connections", bytes / count),
-        "none, 1024, 4",
-        lost == 0 && bytes / count <= 1024 && connections <= 4,
     );
     Ok(())
 }

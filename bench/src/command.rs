@@ -7,8 +7,8 @@ use std::time::Instant;
 use anyhow::{Result, ensure};
 use testkit::process::program;
 
-use crate::Effort;
-use crate::report::{Comparison, Goal, Report, Sample};
+use crate::effort::Effort;
+use crate::report::{Comparison, Report, Sample};
 use crate::servers::Server;
 
 const WORK: &str = "local:, `fencepost run x -- true`";
@@ -21,7 +21,7 @@ pub(crate) fn run(server: &Server, effort: Effort, report: &mut Report) -> Resul
 
     let measured = Command::new(program("time", "time")).arg("-f%M").args(&ours).output()?;
     let peak_mb = String::from_utf8(measured.stderr)?.trim().parse::<f64>()? * 1024.0 / 1e6;
-    report.fact(WORK, format!("{peak_mb:.1} MB at its peak"), "under 20", peak_mb < 20.0);
+    report.fact(WORK, format!("{peak_mb:.1} MB at its peak"));
 
     let (mut our_times, mut flock_times) = (Sample::default(), Sample::default());
     for _ in 0..effort.rounds {
@@ -34,7 +34,6 @@ pub(crate) fn run(server: &Server, effort: Effort, report: &mut Report) -> Resul
         unit: " ms",
         ours: our_times,
         theirs: flock_times,
-        goal: Goal::AtMost(10.0),
         requests: None,
     });
     Ok(())

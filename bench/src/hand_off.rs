@@ -8,26 +8,25 @@ use fencepost::Client;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 
-use crate::Effort;
-use crate::report::{Comparison, Goal, Report, Sample};
-use crate::servers::{Server, StoreKind};
+use crate::effort::Effort;
+use crate::report::{Comparison, Report, Sample};
+use crate::servers::Server;
 
 const FEW: usize = 10;
 
 pub(crate) async fn run(server: &Server, effort: Effort, report: &mut Report) -> Result<()> {
-    let many = if server.kind == StoreKind::ZooKeeper { 1_000 } else { 10_000 } / effort.shrink;
-    let (mut long, mut short) = (Sample::default(), Sample::default());
+    let many = server.store.benchmark.waiters / effort.shrink;
+    let (mut long, mut few) = (Sample::default(), Sample::default());
     for _ in 0..effort.rounds.min(3) {
         long.push(micros_per_hand_off(&server.url, many, effort).await?);
-        short.push(micros_per_hand_off(&server.url, FEW, effort).await?);
+        few.push(micros_per_hand_off(&server.url, FEW, effort).await?);
     }
     report.comparisons.push(Comparison {
-        work: format!("{}, a hand-off with {many} waiters", server.kind),
+        work: format!("{}, a hand-off with {many} waiters", server.store.title),
         peer: "the same with 10",
         unit: " µs",
         ours: long,
-        theirs: short,
-        goal: Goal::AtMost(2.0),
+        theirs: few,
         requests: None,
     });
     Ok(())

@@ -4,6 +4,7 @@ mod capacity;
 mod chart;
 mod command;
 mod distance;
+mod effort;
 mod hand_off;
 mod races;
 mod replay;
@@ -17,9 +18,11 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use clap::{Parser, Subcommand};
+use testkit::stores::{STORES, Store};
 
+use crate::effort::Effort;
 use crate::report::Report;
-use crate::servers::{Server, StoreKind};
+use crate::servers::Server;
 use crate::subject::Subject;
 use crate::worker::Load;
 
@@ -55,17 +58,6 @@ enum Part {
     Hold { url: String, count: usize, lease_ms: u64 },
 }
 
-/// How thoroughly to measure.
-#[derive(Clone, Copy)]
-struct Effort {
-    rounds: u32,
-    round: Duration,
-    java_warm_up: Duration,
-    lease: Duration,
-    /// Divides the numbers of waiters and of held locks.
-    shrink: usize,
-}
-
 #[tokio::main]
 async fn main() -> Result<()> {
     let arguments = Arguments::parse();
@@ -83,17 +75,11 @@ async fn main() -> Result<()> {
 }
 
 async fn measure(arguments: &Arguments) -> Result<Report> {
-    let ms = Duration::from_millis;
-    let effort = if arguments.smoke {
-        Effort { rounds: 1, round: ms(100), java_warm_up: ms(100), lease: ms(700), shrink: 100 }
-    } else {
-        let rounds = arguments.rounds;
-        Effort { rounds, round: ms(1000), java_warm_up: ms(10_000), lease: ms(15_000), shrink: 1 }
-    };
+    let effort = if arguments.smoke { Effort::SMOKE } else { Effort::full(arguments.rounds) };
     let mut report = Report::default();
-    for kind in StoreKind::ALL {
+    for store in STORES {
         let mut started = None;
-        for (title, row) in rows(kind, arguments.smoke) {
+        for (title, row) in rows(store, arguments.smoke) {
             let has = |word: &String| title.to_lowercase().contains(&word.to_lowercase());
             if !arguments.words.iter().all(has) {
                 continue;
@@ -101,7 +87,7 @@ async fn measure(arguments: &Arguments) -> Result<Report> {
             eprintln!("{title}");
             let server = match &mut started {
                 Some(server) => server,
-                None => started.insert(Server::start(kind, &mut report).await?),
+                None => started.insert(Server::start(store, &mut report).await?),
             };
             match row {
                 Row::Race(race) => {
@@ -131,20 +117,15 @@ enum Row {
     Command,
 }
 
-fn rows(kind: StoreKind, smoke: bool) -> Vec<(String, Row)> {
-    let races = || races::all().into_iter().filter(|race| race.store == kind);
-    let mut rows: Vec<_> = races().map(|race| (race.title(), Row::Race(race))).collect();
-    if matches!(kind, StoreKind::Redis | StoreKind::ZooKeeper) {
-        let distant = races().take(if smoke { 1 } else { usize::MAX });
-        rows.extend(
-            distant.map(|race| (format!("{}, +2 ms", race.title()), Row::DistantRace(race))),
-        );
-    }
-    let last = match kind {
-        StoreKind::Local => ("the command", Row::Command),
-        _ => ("replay", Row::Replay),
-    };
+fn rows(store: &Store, smoke: bool) -> Vec<(String, Row)> {
+    let title = |work: &str| format!("{}, {work}", store.title);
+    let races = || races::all().into_iter().filter(|race| race.feature == store.feature);
+    let mut rows: Vec<_> = races().map(|race| (title(&race.work()), Row::Race(race))).collect();
+    let distant = races().filter(|race| race.also_distant).take(if smoke { 1 } else { usize::MAX });
+    rows.extend(distant.map(|race| (title(&race.work()) + ", +2 ms", Row::DistantRace(race))));
+    let last =
+        if store.has_server { ("replay", Row::Replay) } else { ("the command", Row::Command) };
     let others = [("hand-off", Row::HandOff), last, ("capacity", Row::Capacity)];
-    rows.extend(others.map(|(work, row)| (format!("{kind}, {work}"), row)));
+    rows.extend(others.map(|(work, row)| (title(work), row)));
     rows
 }

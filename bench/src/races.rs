@@ -4,55 +4,58 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use crate::Effort;
-use crate::report::{Comparison, Goal, Report, Sample};
-use crate::servers::{Server, StoreKind};
+use crate::effort::Effort;
+use crate::report::{Comparison, Report, Sample};
+use crate::servers::Server;
 use crate::subject::Subject::{self, *};
 use crate::worker::{Crew, Load};
 
 pub(crate) struct Race {
-    pub store: StoreKind,
-    pub work: &'static str,
+    /// The store's.
+    pub feature: &'static str,
+    work: &'static str,
     processes: u32,
     load: Load,
     ours: Subject,
-    /// Each with the multiple of its rate that we aim for.
-    peers: &'static [(Subject, f64)],
-    /// The share of the peer's longest wait that we aim for.
-    wait_goal: Option<f64>,
+    peers: &'static [Subject],
+    /// Whether it is also run with 2 ms more to the server.
+    pub also_distant: bool,
+    /// Whether the longest wait is compared too.
+    compares_waits: bool,
 }
 
 pub(crate) fn all() -> Vec<Race> {
-    use StoreKind::{Mysql, Postgres, Redis, ZooKeeper};
     let shape = |work, processes, clients, tasks, names, work_ms| {
         let load = Load { clients, tasks, names, work_ms };
-        move |store, peers| Race {
-            store,
+        move |feature, peers| Race {
+            feature,
             work,
             processes,
             load,
             ours: Fencepost,
             peers,
-            wait_goal: None,
+            also_distant: true,
+            compares_waits: false,
         }
     };
+    let nearby = |race| Race { also_distant: false, ..race };
     let free = shape("free lock, 1 task", 1, 1, 1, 1, 0);
     let spread = shape("64 tasks on 64 names", 1, 1, 64, 64, 0);
     let crowd = shape("one name, 64 tasks in 4 processes", 4, 1, 16, 1, 0);
     let busy = shape("one name, 64 tasks in 4 processes, 3 ms of work", 4, 1, 16, 1, 3);
     let clients = shape("16 clients on one name", 1, 16, 16, 1, 0);
     vec![
-        free(Redis, &[(SetNx, 0.9)]),
-        spread(Redis, &[(Rslock, 1.2)]),
-        Race { ours: RedissonLayout, ..spread(Redis, &[(RLock, 2.0)]) },
-        crowd(Redis, &[(RFairLock, 1.5), (RLock, 1.0)]),
-        Race { wait_goal: Some(0.1), ..busy(Redis, &[(Rslock, 1.0)]) },
-        free(ZooKeeper, &[(Curator, 1.2)]),
-        clients(ZooKeeper, &[(Curator, 1.3)]),
-        spread(ZooKeeper, &[(Curator, 1.5)]),
-        spread(Postgres, &[(Advisory, 1.5)]),
-        busy(Postgres, &[(ForUpdate, 0.6)]),
-        busy(Mysql, &[(ForUpdate, 0.6)]),
+        free("redis", &[SetNx]),
+        spread("redis", &[Rslock]),
+        Race { ours: RedissonLayout, ..spread("redis", &[RLock]) },
+        crowd("redis", &[RFairLock, RLock]),
+        Race { compares_waits: true, ..busy("redis", &[Rslock]) },
+        free("zookeeper", &[Curator]),
+        clients("zookeeper", &[Curator]),
+        spread("zookeeper", &[Curator]),
+        nearby(spread("postgres", &[Advisory])),
+        nearby(busy("postgres", &[ForUpdate])),
+        nearby(busy("mysql", &[ForUpdate])),
     ]
 }
 
@@ -73,10 +76,11 @@ impl Race {
         report: &mut Report,
     ) -> Result<()> {
         let mut entrants = Vec::new();
-        for subject in [self.ours].into_iter().chain(self.peers.iter().map(|(peer, _)| *peer)) {
+        for subject in [self.ours].into_iter().chain(self.peers.iter().copied()) {
+            subject.prepare(url).await?;
             let crew = Crew::start(subject, url, self.processes, self.load).await?;
-            // The JVM needs far longer to reach its pace, and so does ZooKeeper's.
-            let is_slow = subject.is_java() || self.store == StoreKind::ZooKeeper;
+            // The JVM needs far longer to reach its pace.
+            let is_slow = subject.is_java() || server.store.benchmark.warms_up_slowly;
             crew.work(if is_slow { effort.java_warm_up } else { effort.round / 2 }).await?;
             entrants.push(Entrant {
                 subject,
@@ -86,7 +90,7 @@ impl Race {
             });
         }
         // Long enough for starvation to show.
-        let window: Duration = effort.round * if self.wait_goal.is_some() { 6 } else { 1 };
+        let window: Duration = effort.round * if self.compares_waits { 6 } else { 1 };
         for _ in 0..effort.rounds {
             for entrant in &mut entrants {
                 let tally = entrant.crew.work(window).await?;
@@ -100,32 +104,29 @@ impl Race {
         }
 
         let ours = &entrants[0];
-        for (index, (_, multiple)) in self.peers.iter().enumerate() {
-            let peer = &entrants[index + 1];
+        for (index, peer) in entrants.iter().enumerate().skip(1) {
             report.comparisons.push(Comparison {
                 work: title.to_owned(),
                 peer: peer.subject.title(),
                 unit: "/s",
                 ours: ours.rates.clone(),
                 theirs: peer.rates.clone(),
-                goal: Goal::AtLeast(*multiple),
-                requests: requests[0].zip(requests[index + 1]),
+                requests: requests[0].zip(requests[index]),
             });
-            report.comparisons.extend(self.wait_goal.map(|share| Comparison {
+            report.comparisons.extend(self.compares_waits.then(|| Comparison {
                 work: format!("{title}: longest wait"),
                 peer: peer.subject.title(),
                 unit: " ms",
                 ours: ours.waits_ms.clone(),
                 theirs: peer.waits_ms.clone(),
-                goal: Goal::AtMost(share),
                 requests: None,
             }));
         }
         Ok(())
     }
 
-    pub(crate) fn title(&self) -> String {
-        let layout = if self.ours == RedissonLayout { ", Redisson's layout" } else { "" };
-        format!("{}{layout}, {}", self.store, self.work)
+    pub(crate) fn work(&self) -> String {
+        let layout = if self.ours == RedissonLayout { "Redisson's layout, " } else { "" };
+        format!("{layout}{}", self.work)
     }
 }

@@ -21,7 +21,7 @@ pub(crate) async fn run(server: &Server, report: &mut Report) -> Result<()> {
     }
     let each = (proxy.round_trips() - before) as f64 / REPLAYS as f64;
     client.close().await?;
-    let work = format!("{}, replaying a run-once result", server.kind);
-    report.fact(work, format!("{each:.1} round trips"), "1", each < 1.05);
+    let work = format!("{}, replaying a run-once result", server.store.title);
+    report.fact(work, format!("{each:.1} round trips"));
     Ok(())
 }

@@ -24,20 +24,12 @@ impl Sample {
     }
 }
 
-/// What we aim for, as a ratio of our figure to the peer's.
-#[derive(Clone, Copy, Debug)]
-pub(crate) enum Goal {
-    AtLeast(f64),
-    AtMost(f64),
-}
-
 pub(crate) struct Comparison {
     pub work: String,
     pub peer: &'static str,
     pub unit: &'static str,
     pub ours: Sample,
     pub theirs: Sample,
-    pub goal: Goal,
     /// Our requests for each grant, and the peer's.
     pub requests: Option<(f64, f64)>,
 }
@@ -45,13 +37,6 @@ pub(crate) struct Comparison {
 impl Comparison {
     pub(crate) fn ratio(&self) -> f64 {
         self.ours.median() / self.theirs.median()
-    }
-
-    pub(crate) fn is_met(&self) -> bool {
-        match self.goal {
-            Goal::AtLeast(least) => self.ratio() >= least,
-            Goal::AtMost(most) => self.ratio() <= most,
-        }
     }
 }
 
@@ -65,39 +50,30 @@ pub(crate) struct Report {
 }
 
 impl Report {
-    pub(crate) fn fact(&mut self, work: impl fmt::Display, seen: String, goal: &str, met: bool) {
-        self.facts.push(format!("| {work} | {seen} | {goal} | {} |", verdict(met)));
+    pub(crate) fn fact(&mut self, work: impl fmt::Display, seen: String) {
+        self.facts.push(format!("| {work} | {seen} |"));
     }
-}
-
-fn verdict(met: bool) -> &'static str {
-    if met { "met" } else { "**short**" }
 }
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(f, "{}.\n", self.setting.join("; "))?;
-        writeln!(f, "| Work | Peer | Ours | Peer's | Ratio | Goal | | Requests, ours / peer's |")?;
-        writeln!(f, "|---|---|--:|--:|--:|--:|---|--:|")?;
+        writeln!(f, "| Work | Peer | Ours | Peer's | Ratio | Requests, ours / peer's |")?;
+        writeln!(f, "|---|---|--:|--:|--:|--:|")?;
         for row in &self.comparisons {
-            let goal = match row.goal {
-                Goal::AtLeast(least) => format!("≥ {least}"),
-                Goal::AtMost(most) => format!("≤ {most}"),
-            };
             let requests = row.requests.map(|(ours, theirs)| format!("{ours:.2} / {theirs:.2}"));
             writeln!(
                 f,
-                "| {} | {} | {} | {} | {:.2} | {goal} | {} | {} |",
+                "| {} | {} | {} | {} | {:.2} | {} |",
                 row.work,
                 row.peer,
                 row.ours.describe(row.unit),
                 row.theirs.describe(row.unit),
                 row.ratio(),
-                verdict(row.is_met()),
                 requests.unwrap_or_default(),
             )?;
         }
-        writeln!(f, "\n| Work | Measured | Goal | |\n|---|---|---|---|")?;
+        writeln!(f, "\n| Work | Measured |\n|---|---|")?;
         self.facts.iter().try_for_each(|row| writeln!(f, "{row}"))
     }
 }

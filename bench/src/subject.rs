@@ -51,6 +51,19 @@ impl Subject {
         format!("{self:?}").to_lowercase()
     }
 
+    /// Makes what it needs in the store, before any of its workers starts.
+    pub(crate) async fn prepare(self, url: &str) -> Result<()> {
+        if self == Self::ForUpdate {
+            let create = sqlx::raw_sql(CREATE_THE_ROW);
+            match Locker::connect(self, url, 1).await? {
+                Locker::PostgresRow(pool) => drop(create.execute(&pool).await?),
+                Locker::MysqlRow(pool) => drop(create.execute(&pool).await?),
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
     pub(crate) fn is_java(self) -> bool {
         matches!(self, Self::RLock | Self::RFairLock | Self::Curator)
     }
@@ -148,7 +161,6 @@ impl Locker {
     }
 }
 
-/// What [`Subject::ForUpdate`] needs in its database.
-pub(crate) const CREATE_THE_ROW: &str =
-    "CREATE TABLE stock (id INT PRIMARY KEY); INSERT INTO stock VALUES (1)";
+const CREATE_THE_ROW: &str = "CREATE TABLE IF NOT EXISTS stock (id INT PRIMARY KEY);
+                              DELETE FROM stock; INSERT INTO stock VALUES (1)";
 const LOCK_THE_ROW: &str = "SELECT id FROM stock WHERE id = 1 FOR UPDATE";

@@ -133,6 +133,20 @@ impl Network {
         self.add(Chain::Filter, |_| lines.collect())
     }
 
+    /// Gives this fate to what `near` sends to `far`, which counts as requests, or to the replies,
+    /// or to both.
+    pub fn spoil_between(
+        &'static self,
+        near: &[Host],
+        far: &[Host],
+        direction: Direction,
+        fate: Fate,
+    ) -> Vec<Rule> {
+        let requests = (direction != Direction::Replies).then(|| self.spoil(near, far, fate));
+        let replies = (direction != Direction::Requests).then(|| self.spoil(far, near, fate));
+        requests.into_iter().chain(replies).collect()
+    }
+
     /// Gives this fate to the connections that `client` now has to any of `servers`. New ones work.
     pub fn spoil_open(
         &'static self,

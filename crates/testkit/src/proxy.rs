@@ -123,7 +123,12 @@ impl Proxy {
 
     /// Delivers what is held now, and goes on holding what comes after.
     pub fn release_held(&self) {
-        self.change(|state| state.released_at = Some(Instant::now() + state.faults.delay));
+        self.release_held_before(Instant::now());
+    }
+
+    /// Delivers what arrived before `time`, and goes on holding the rest.
+    pub fn release_held_before(&self, time: Instant) {
+        self.change(|state| state.released_at = Some(time + state.faults.delay));
     }
 
     /// Throws bytes away. A connection that has lost some stays silent that way for good, since

@@ -12,8 +12,8 @@ use tokio::time::sleep;
 use crate::THIS_PROGRAM;
 use crate::history::{Event, LEASE, WorkerId, now};
 use crate::link::{Link, LinkFault};
-use crate::stores::Target;
-use crate::worker::{self, Brief};
+use crate::worker::{self, Brief, Load};
+use testkit::stores::Target;
 
 /// A fault waits for so many probes of run-once, by when the next ones are at every step.
 const PROBES_FIRST: usize = 18;
@@ -43,9 +43,8 @@ impl WorkerFault {
 pub(crate) struct Crew<'a> {
     pub target: &'a dyn Target,
     pub network: &'static Network,
-    pub ledger: String,
-    pub ledger_host: Host,
-    pub fence: bool,
+    pub load: Load,
+    pub ledger_host: Option<Host>,
     pub history: RefCell<Vec<Event>>,
     pub hired: Cell<WorkerId>,
 }
@@ -74,15 +73,14 @@ impl Crew<'_> {
 
     fn hire(&self, host: Host, rng: &mut Rng, skew: Option<i64>) -> (WorkerId, Talker) {
         let (id, store) = (self.next_id(), self.target.url());
-        let brief =
-            Brief { id, seed: rng.u64(..), store, ledger: self.ledger.clone(), fence: self.fence };
+        let brief = Brief { id, seed: rng.u64(..), store, load: self.load.clone() };
         let mut command = Command::new(&*THIS_PROGRAM);
         command.arg("--worker").arg(serde_json::to_string(&brief).unwrap());
         host.place(&mut command);
         if let Some(seconds) = skew {
             skew_clock(&mut command, seconds);
         }
-        self.record(Event::Started { worker: id, tasks: worker::TASKS.into() });
+        self.record(Event::Started { worker: id, tasks: self.load.tasks() });
         (id, Talker::spawn(command))
     }
 }
@@ -145,7 +143,7 @@ impl Seat<'_> {
             WorkerFault::Link(fault) => {
                 let Crew { network, target, ledger_host, .. } = self.crew;
                 let mut servers = network.servers();
-                servers.retain(|host| host != ledger_host);
+                servers.retain(|host| Some(*host) != *ledger_host);
                 self.link.suffer(fault, (&servers, &target.addresses()), duration, rng).await;
             }
         }

@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use rustix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
+pub(crate) use testkit::stores::{Excuse, Peer};
 
-/// The lease of every worker.
+/// The lease of every worker, but for those of a mild round, which have the default.
 pub(crate) const LEASE: Duration = Duration::from_secs(2);
 
 /// The names that are fought over. The mutexes are paths, as Curator and kazoo need.
@@ -53,18 +54,9 @@ pub(crate) enum Work {
     RunOnce,
     /// Holds a mutex that operators keep breaking.
     Broken,
+    /// Holds one mutex for the whole of a mild round.
+    Keep,
     Peer(Peer),
-}
-
-/// Another kind of client, which takes the workers' names.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub(crate) enum Peer {
-    /// The command of the last release.
-    Released,
-    Redisson,
-    Curator,
-    RedisPy,
-    Kazoo,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -99,17 +91,6 @@ pub(crate) struct Fault {
     /// Whom it hit, unless it hit the store.
     pub worker: Option<WorkerId>,
     pub excuses: Vec<Excuse>,
-}
-
-/// What the docs allow one fault to do on one set-up.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) enum Excuse {
-    /// A holder's ticket is taken away. That does not excuse a second holder.
-    TicketLost,
-    /// A run-once record is forgotten.
-    RecordLost,
-    /// A peer, which does not wait for lost tickets to run out, is let in beside a holder.
-    PeerAdmitted,
 }
 
 /// How a call of run-once ended.

@@ -70,7 +70,7 @@ impl Link {
         mut rng: Rng,
     ) {
         let Self { host, network, .. } = *self;
-        let spoil = |direction, fate| spoil(network, (&[host], servers), direction, fate);
+        let spoil = |direction, fate| network.spoil_between(&[host], servers, direction, fate);
         let spoil_open = |direction, fate| network.spoil_open(host, servers, direction, fate);
         let end_open = |fate| self.ended.set(Some(spoil_open(Direction::Both, fate)));
         let (mut rules, mut proxies) = (Vec::new(), Vec::new());
@@ -102,16 +102,4 @@ impl Link {
         }
         drop(rules);
     }
-}
-
-/// Gives `fate` to what `near` sends to `far`, which counts as requests, or to the replies, or both.
-pub(crate) fn spoil(
-    network: &'static Network,
-    (near, far): (&[Host], &[Host]),
-    direction: Direction,
-    fate: Fate,
-) -> Vec<Rule> {
-    let requests = (direction != Direction::Replies).then(|| network.spoil(near, far, fate));
-    let replies = (direction != Direction::Requests).then(|| network.spoil(far, near, fate));
-    requests.into_iter().chain(replies).collect()
 }

@@ -10,26 +10,38 @@ mod report;
 mod round;
 mod schedule;
 mod soak;
-mod stores;
 mod worker;
 
+use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 use clap::Parser;
+use clap::builder::PossibleValuesParser;
 use futures_util::{StreamExt, stream};
 use serde::{Deserialize, Serialize};
 use testkit::network::Network;
 use testkit::process::Talker;
+use testkit::stores::{STORES, Setup};
 
 use crate::report::Row;
 use crate::round::Goal;
-use crate::stores::{SETUPS, Setup};
 
-const SHORT: Goal = Goal { grants: 1000, faults: 0, limit: Duration::from_secs(300) };
-const LONG: Goal = Goal { grants: 100_000, faults: 200, limit: Duration::from_secs(3600) };
+/// Its tasks rest for long enough that two cores can run every set-up at once.
+const SHORT: Goal = Goal {
+    grants: 1000,
+    faults: 0,
+    rest: Duration::from_millis(400),
+    limit: Duration::from_secs(300),
+};
+const LONG: Goal = Goal {
+    grants: 100_000,
+    faults: 200,
+    rest: Duration::from_millis(100),
+    limit: Duration::from_secs(3600),
+};
 
 static THIS_PROGRAM: LazyLock<PathBuf> = LazyLock::new(|| std::env::current_exe().unwrap());
 
@@ -37,7 +49,8 @@ static THIS_PROGRAM: LazyLock<PathBuf> = LazyLock::new(|| std::env::current_exe(
 #[derive(Parser)]
 struct Options {
     /// The stores to test [default: all]
-    stores: Vec<Setup>,
+    #[arg(value_parser = PossibleValuesParser::new(setups().map(|setup| setup.name)))]
+    stores: Vec<String>,
     /// At least 100,000 grants and 200 faults for each store, or a soak of a million names
     #[arg(long)]
     long: bool,
@@ -50,9 +63,9 @@ struct Options {
     /// Decides the faults, their order and their lengths [default: random]
     #[arg(long)]
     seed: Option<u64>,
-    /// How many stores are tested at once
-    #[arg(long, default_value = "6")]
-    jobs: std::num::NonZeroUsize,
+    /// How many stores are tested at once [default: all, or 6 with --long]
+    #[arg(long)]
+    jobs: Option<NonZeroUsize>,
 
     #[arg(long, hide = true)]
     test: Option<String>,
@@ -72,6 +85,14 @@ struct Test {
     seed: u64,
 }
 
+fn setups() -> impl Iterator<Item = &'static Setup> {
+    STORES.iter().flat_map(|store| store.setups)
+}
+
+fn setup_named(name: &str) -> &'static Setup {
+    setups().find(|setup| setup.name == name).expect("the command line has checked it")
+}
+
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
     let options = Options::parse();
@@ -89,10 +110,10 @@ async fn main() -> ExitCode {
 
 async fn conduct(options: Options) -> ExitCode {
     let Options { long, soak, without_fence, .. } = options;
-    let stores = match &options.stores[..] {
-        [] if without_fence => &[Setup::named("postgres")],
-        [] => SETUPS,
-        chosen => chosen,
+    let stores: Vec<_> = match &options.stores[..] {
+        [] if without_fence => vec![setup_named("postgres")],
+        [] => setups().filter(|setup| !(soak && setup.is_mild)).collect(),
+        chosen => chosen.iter().map(|name| setup_named(name)).collect(),
     };
     let seed = options.seed.unwrap_or_else(|| fastrand::u64(..1_000_000));
     eprintln!("seed {seed}");
@@ -107,13 +128,9 @@ async fn conduct(options: Options) -> ExitCode {
         }
         (store.name, row)
     };
-    let (late, early): (Vec<_>, Vec<_>) =
-        stores.iter().partition(|store| store.needs_idle_cores && !soak);
-    let mut rows = Vec::new();
-    for wave in [early, late] {
-        let tests = stream::iter(wave).map(test).buffer_unordered(options.jobs.get());
-        rows.extend(tests.collect::<Vec<_>>().await);
-    }
+    let jobs = options.jobs.map_or(if long { 6 } else { stores.len() }, NonZeroUsize::get);
+    let tests = stream::iter(stores).map(test).buffer_unordered(jobs);
+    let mut rows: Vec<_> = tests.collect().await;
     rows.sort_by_key(|(name, _)| *name);
 
     report::print_table(if soak { report::SOAK_COLUMNS } else { report::TORTURE_COLUMNS }, &rows);
@@ -132,14 +149,18 @@ impl Test {
 
     async fn run(self) -> Row {
         let network = Network::start();
-        let target = (Setup::named(&self.store).launch)(network).await;
+        let setup = setup_named(&self.store);
+        let target = (setup.launch)(network).await;
         let started = Instant::now();
         if self.soak {
             let names = if self.long { 1_000_000 } else { 5000 };
             return report::soak(names, &soak::measure(&*target, names).await, started.elapsed());
         }
-        let goal = if self.long { LONG } else { SHORT };
-        let history = round::play(&*target, network, self.fence, goal, self.seed).await;
+        let goal = (!setup.is_mild).then_some(if self.long { LONG } else { SHORT });
+        let history = match goal {
+            Some(goal) => round::play(&*target, network, self.fence, goal, self.seed).await,
+            None => round::play_mild(&*target, network).await,
+        };
         report::torture(&history, &target.peers(), goal, self.fence, started.elapsed())
     }
 

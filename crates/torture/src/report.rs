@@ -48,14 +48,15 @@ pub(crate) struct Row {
     pub failures: Vec<String>,
 }
 
+/// A mild round has no goal.
 pub(crate) fn torture(
     history: &[Event],
     peers: &[Peer],
-    goal: Goal,
+    goal: Option<Goal>,
     fence: bool,
     took: Duration,
 ) -> Row {
-    let verdict = check::check(history);
+    let verdict = if goal.is_some() { check::check(history) } else { check::check_mild(history) };
     let count = |matches: fn(&Event) -> bool| history.iter().filter(|it| matches(it)).count();
     let excused = |breach| verdict.excused.iter().filter(|it| **it == breach).count();
     let grants = count(|it| matches!(it, Event::Granted(_)));
@@ -97,10 +98,12 @@ pub(crate) fn torture(
     if !fence && expected.is_empty() {
         failures.push("no update was lost without `fence`, so this run proves nothing".to_owned());
     }
-    if grants < goal.grants || faults < goal.faults {
+    if let Some(goal) = goal
+        && (grants < goal.grants || faults < goal.faults)
+    {
         failures.push(format!("only {grants} grants and {faults} faults in {:?}", goal.limit));
     }
-    if places == 0 || breaks == 0 {
+    if goal.is_some() && !check::has_input(history) {
         failures.push("no waiter or no holder was ever listed, so checks had no input".to_owned());
     }
     if !failures.is_empty() {

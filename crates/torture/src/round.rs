@@ -10,21 +10,25 @@ use testkit::sql::{Postgres, Server, Settings};
 use testkit::wait;
 use tokio::time::{Instant, sleep};
 
-use crate::check::{RECOVERY, RESUME_BOUND, resumed_after};
+use crate::check::{RECOVERY, RESUME_BOUND, has_input, has_lost_update, resumed_after};
 use crate::crew::{Crew, Seat};
-use crate::history::{Event, Fault, LEASE, Work, now};
+use crate::history::{Event, Fault, LEASE, LONG_HELD, Work, now};
 use crate::ledger::Ledger;
 use crate::peers;
 use crate::schedule::{Aim, Blow, Schedule};
-use crate::stores::{Scene, Target};
+use crate::worker::Load;
+use testkit::stores::{Scene, Target};
 
 const WORKERS: usize = 4;
 
-/// A round goes on until it has had each kind of fault and reached both numbers.
+/// A round goes on until it has had each kind of fault, has reached both numbers, and has given
+/// each check something to work on. So a slow machine takes longer, and proves as much.
 #[derive(Clone, Copy)]
 pub(crate) struct Goal {
     pub grants: usize,
     pub faults: usize,
+    /// The longest that a task rests between two turns.
+    pub rest: Duration,
     /// It ends after this long regardless.
     pub limit: Duration,
 }
@@ -42,7 +46,8 @@ pub(crate) async fn play(
     let (ledger, ledger_host) = (Ledger::at(&database.url()), network.host_at(database.address()));
     ledger.create().await.unwrap();
     let (history, hired) = Default::default();
-    let crew = Crew { target, network, ledger: database.url(), ledger_host, fence, history, hired };
+    let load = Load::Full { ledger: database.url(), fence, rest: goal.rest };
+    let crew = Crew { target, network, load, ledger_host: Some(ledger_host), history, hired };
     let mut rng = Rng::with_seed(seed);
     let round = Round { seats: (0..WORKERS).map(|_| crew.seat(&mut rng)).collect(), crew: &crew };
 
@@ -50,7 +55,7 @@ pub(crate) async fn play(
     let peers = join_all(peers).then(|_| std::future::pending());
     tokio::select! {
         () = peers => {}
-        () = round.inflict(Schedule::new(target, WORKERS, rng), goal) => {}
+        () = round.inflict(Schedule::new(target, WORKERS, rng), goal, (!fence).then_some(&ledger)) => {}
     }
     round.settle().await;
     drop(round);
@@ -59,25 +64,56 @@ pub(crate) async fn play(
     history
 }
 
+/// Each fault of a mild set-up in turn, for longer than a guard lasts without a renewal.
+pub(crate) async fn play_mild(target: &dyn Target, network: &'static Network) -> Vec<Event> {
+    let (history, hired) = Default::default();
+    let crew = Crew { target, network, load: Load::Mild, ledger_host: None, history, hired };
+    let mut rng = Rng::with_seed(0);
+    let round = Round { seats: (0..WORKERS).map(|_| crew.seat(&mut rng)).collect(), crew: &crew };
+    let is_kept = |event: &Event| matches!(event, Event::Granted(it) if it.work == Work::Keep);
+    wait::until("each worker holds its lock", || async { round.count(is_kept) >= WORKERS }).await;
+
+    let validity = |event: &Event| match event {
+        Event::Granted(grant) => Some(grant.until - grant.at),
+        _ => None,
+    };
+    let duration = crew.history.borrow().iter().filter_map(validity).max().unwrap() + 2 * LEASE;
+    for fault in target.faults() {
+        let (aim, delay, rng) = (Aim::Store(fault), LEASE, rng.fork());
+        round.strike(Blow { aim, delay, duration, rng }).await;
+    }
+    round.settle().await;
+    drop(round);
+    crew.history.into_inner()
+}
+
 struct Round<'a> {
     crew: &'a Crew<'a>,
     seats: Vec<Seat<'a>>,
 }
 
 impl Round<'_> {
-    async fn inflict(&self, mut schedule: Schedule, goal: Goal) {
+    /// With a ledger that is written without `fence`, it is the first lost update that ends it,
+    /// and not the last kind of fault.
+    async fn inflict(&self, mut schedule: Schedule, goal: Goal, unfenced: Option<&Ledger>) {
         let deadline = Instant::now() + goal.limit;
         while !self.has_begun() {
             assert!(Instant::now() < deadline, "the workers or a peer never got a lock");
             sleep(LEASE / 8).await;
         }
         let deadline = Instant::now() + goal.limit;
-        let (mut faults, wanted) = (0, goal.faults.max(schedule.kinds()));
+        let (mut faults, wanted) =
+            (0, goal.faults.max(if unfenced.is_some() { 1 } else { schedule.kinds() }));
         loop {
             let step = schedule.next_step();
             faults += step.blows.len();
             join_all(step.blows.into_iter().map(|blow| self.strike(blow))).await;
-            if (faults >= wanted && self.grants() >= goal.grants) || Instant::now() > deadline {
+            let mut is_done = faults >= wanted && self.grants() >= goal.grants;
+            is_done &= has_input(&self.crew.history.borrow());
+            if let Some(ledger) = unfenced {
+                is_done &= has_lost_update(&ledger.rows().await.unwrap());
+            }
+            if is_done || Instant::now() > deadline {
                 return;
             }
             sleep(step.quiet).await;
@@ -105,7 +141,19 @@ impl Round<'_> {
                 // It is shown if the store does not recover.
                 eprintln!("fault: {fault:?}");
                 let clients = self.seats.iter().map(Seat::host).collect();
-                target.suffer(fault, Scene { network, clients, duration, rng }).await;
+                target
+                    .suffer(
+                        fault,
+                        Scene {
+                            network,
+                            clients,
+                            duration,
+                            lease: LEASE,
+                            busy_names: &LONG_HELD,
+                            rng,
+                        },
+                    )
+                    .await;
                 (format!("{fault:?}"), None, target.excuses(fault))
             }
         };

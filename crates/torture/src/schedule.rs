@@ -6,7 +6,7 @@ use fastrand::Rng;
 
 use crate::crew::WorkerFault;
 use crate::history::LEASE;
-use crate::stores::{StoreFault, Target};
+use testkit::stores::{StoreFault, Target};
 
 /// Faults that happen at once, and the quiet time after them.
 pub(crate) struct Step {

@@ -14,7 +14,7 @@ use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::THIS_PROGRAM;
-use crate::stores::Target;
+use testkit::stores::Target;
 
 const STAGES: u64 = 10;
 /// Names are a mutex, a write lock and a semaphore in turn.

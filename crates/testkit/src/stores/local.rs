@@ -1,23 +1,35 @@
-//! `local:` on a small disk that can be filled: a tmpfs in the round's own mount namespace.
+//! `local:`, which is a directory.
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
 use std::process::Command;
 
+use crate::deployment::Deployment;
+use crate::local::Local;
+use crate::process::run;
 use async_trait::async_trait;
-use testkit::deployment::Deployment;
-use testkit::local::Local;
-use testkit::network::Network;
-use testkit::process::run;
 
-use super::{Scene, StoreFault, Target};
-use crate::history::Peer;
+use super::{Benchmark, Measured, Peer, Recipe, Scene, Setup, Store, StoreFault, Target, boxed};
 
-pub(super) async fn launch(_: &Network) -> impl Target + use<> {
-    Disk(Local::empty())
-}
+pub(super) const STORE: Store = Store {
+    feature: "local",
+    title: "local:",
+    has_server: false,
+    has_sessions: false,
+    recipes: &[Recipe::new("local", boxed!(|| async { Local::empty() })).unproxyable()],
+    setups: &[Setup::new("local", boxed!(|_| async { Disk(Local::empty()) }))],
+    benchmark: Benchmark {
+        start: boxed!(|| async { Local::empty() }),
+        held_locks: 10_000,
+        waiters: 10_000,
+        warms_up_slowly: false,
+    },
+};
 
+impl Measured for Local {}
+
+/// A small disk that can be filled: a tmpfs in the round's own mount namespace.
 struct Disk(Local);
 
 #[async_trait(?Send)]

@@ -1,27 +1,81 @@
-//! One Redis server.
+//! Redis, and the faults of a single server.
 
 use std::net::SocketAddr;
 
+use crate::deployment::Deployment;
+use crate::redis::{Cluster, Layout, Monitor, Options, Sentinel, Server};
 use async_trait::async_trait;
-use testkit::deployment::Deployment;
-use testkit::network::Network;
-use testkit::redis::{Layout, Options, Server};
 
-use super::{Scene, StoreFault, Target};
-use crate::history::{Excuse, Peer};
+use super::faults::Slow;
+use super::{Benchmark, Excuse, Measured, Peer, Recipe, Scene, Setup, Store, StoreFault, Target};
+use super::{boxed, redis_failover as failover};
+use futures_util::future::LocalBoxFuture;
 
 const MEMORY_BYTES: usize = 64 << 20;
 
-pub(super) async fn plain(_: &Network) -> impl Target + use<> {
-    Single::launch(Layout::Plain, false, vec![Peer::Released, Peer::RedisPy]).await
+macro_rules! recipe {
+    ($name:literal, $layout:ident, $start:ident) => {
+        Recipe::new($name, || Box::pin(async { Layout::$layout.wrap($start().await) }))
+    };
 }
 
-pub(super) async fn beside_redisson(_: &Network) -> impl Target + use<> {
-    Single::launch(Layout::Redisson, false, vec![Peer::Released, Peer::Redisson]).await
+pub(super) const STORE: Store = Store {
+    feature: "redis",
+    title: "Redis",
+    has_server: true,
+    has_sessions: false,
+    recipes: &[
+        recipe!("redis", Plain, single),
+        recipe!("redis_redisson", Redisson, single),
+        recipe!("redis_sentinel", Plain, sentinel).unproxyable(),
+        recipe!("redis_sentinel_redisson", Redisson, sentinel).unproxyable(),
+        recipe!("redis_cluster", Plain, cluster).unproxyable(),
+        // Redisson's keys for such a name fall in different slots.
+        Recipe {
+            refuses_stray_braces: true,
+            ..recipe!("redis_cluster_redisson", Redisson, cluster).unproxyable()
+        },
+    ],
+    setups: &[
+        Setup::new("redis-cluster", boxed!(|_| failover::cluster())),
+        Setup::new("redis-sentinel", boxed!(|_| failover::sentinel())),
+        Setup::new("redis-replicated", boxed!(|network| failover::replicated(network))),
+        Setup::new("redis-redisson", boxed!(|_| beside(Peer::Redisson, Layout::Redisson))),
+        Setup::new("redis", boxed!(|_| beside(Peer::RedisPy, Layout::Plain))),
+        Setup::new("redis-cache", boxed!(|_| Single::launch(Layout::Plain, true, Vec::new()))),
+        Setup::mild("redis-slow", boxed!(|_| Slow::launch(single()))),
+    ],
+    benchmark: Benchmark {
+        start: boxed!(|| Server::launch(Options::new().volatile())),
+        held_locks: 100_000,
+        waiters: 10_000,
+        warms_up_slowly: false,
+    },
+};
+
+async fn single() -> Server {
+    Server::launch(Options::new().persistent()).await
 }
 
-pub(super) async fn cache(_: &Network) -> impl Target + use<> {
-    Single::launch(Layout::Plain, true, Vec::new()).await
+async fn sentinel() -> Sentinel {
+    Sentinel::launch(Options::new().persistent(), 1).await
+}
+
+async fn cluster() -> Cluster {
+    Cluster::launch(Options::new().persistent(), 0).await
+}
+
+async fn beside(peer: Peer, layout: Layout) -> Single {
+    Single::launch(layout, false, vec![Peer::Released, peer]).await
+}
+
+#[async_trait(?Send)]
+impl Measured for Server {
+    async fn count_requests(&self, work: LocalBoxFuture<'_, ()>) -> Option<u64> {
+        let mut monitor = Monitor::start(self).await;
+        work.await;
+        Some(monitor.commands().await.len() as u64)
+    }
 }
 
 struct Single {

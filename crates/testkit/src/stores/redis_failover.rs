@@ -5,16 +5,15 @@
 use std::cell::Cell;
 use std::net::SocketAddr;
 
+use crate::deployment::Deployment;
+use crate::network::Network;
+use crate::proxy::Direction;
+use crate::redis::{Cluster, Options, Sentinel, Server};
+use crate::wait;
 use async_trait::async_trait;
-use testkit::deployment::Deployment;
-use testkit::network::Network;
-use testkit::proxy::Direction;
-use testkit::redis::{Cluster, Options, Sentinel, Server};
-use testkit::wait;
 
 use super::scene::Endpoint;
-use super::{Scene, StoreFault, Target};
-use crate::history::{Excuse, LONG_HELD};
+use super::{Excuse, Scene, StoreFault, Target};
 
 const FAULTS: [StoreFault; 4] = [
     StoreFault::PrimaryCrash,
@@ -31,11 +30,11 @@ pub(super) async fn replicated(network: &'static Network) -> impl Target {
     Replicated { servers, primary: Cell::new(0), endpoint }
 }
 
-pub(super) async fn sentinel(_: &Network) -> impl Target + use<> {
+pub(super) async fn sentinel() -> impl Target {
     Sentinel::launch(Options::new().config("appendfsync no"), 1).await
 }
 
-pub(super) async fn cluster(_: &Network) -> impl Target + use<> {
+pub(super) async fn cluster() -> impl Target {
     Cluster::launch(Options::new(), 1).await
 }
 
@@ -165,7 +164,7 @@ impl Target for Cluster {
     }
 
     async fn suffer(&self, fault: StoreFault, mut scene: Scene) {
-        let key = scene.rng.choice(LONG_HELD).unwrap();
+        let key = *scene.rng.choice(scene.busy_names).unwrap();
         let (primary, replica) = (self.primary_of(key).await, self.replica_of(key).await);
         match fault {
             StoreFault::ReplicaCrash => resync(replica, primary, &scene).await,

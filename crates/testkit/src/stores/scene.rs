@@ -4,22 +4,26 @@ use std::cell::Cell;
 use std::net::SocketAddr;
 use std::time::Duration;
 
+use crate::deployment::Deployment;
+use crate::network::{Fate, Host, Network, Rule};
+use crate::process::free_address;
+use crate::proxy::Direction;
 use fastrand::Rng;
-use testkit::deployment::Deployment;
-use testkit::network::{Fate, Host, Network, Rule};
-use testkit::process::free_address;
-use testkit::proxy::Direction;
 use tokio::time::sleep;
 
-use crate::link::spoil;
-
 /// What one fault of a store has to work with.
-pub(crate) struct Scene {
+pub struct Scene {
+    /// Where it happens.
     pub network: &'static Network,
     /// The workers' hosts.
     pub clients: Vec<Host>,
     /// How long it lasts, besides the time that the servers take to fail over and to recover.
     pub duration: Duration,
+    /// The workers' lease.
+    pub lease: Duration,
+    /// Names that are nearly always held.
+    pub busy_names: &'static [&'static str],
+    /// For its choices.
     pub rng: Rng,
 }
 
@@ -74,7 +78,7 @@ impl Scene {
             let side = if minority.contains(address) { &mut near } else { &mut far };
             side.push(self.network.host_at(*address));
         }
-        let rules = spoil(self.network, (&near, &far), direction, Fate::Dropped);
+        let rules = self.network.spoil_between(&near, &far, direction, Fate::Dropped);
         Partition { clients: inside.to_vec(), rules }
     }
 }

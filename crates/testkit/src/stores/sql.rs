@@ -2,30 +2,61 @@
 
 use std::net::SocketAddr;
 
+use crate::deployment::Deployment;
+use crate::network::Network;
+use crate::sql::{MySql, PgBouncer, Postgres, Server, Settings};
+use crate::wait;
 use async_trait::async_trait;
-use testkit::deployment::Deployment;
-use testkit::network::Network;
-use testkit::sql::{MySql, PgBouncer, Postgres, Server, Settings};
-use testkit::wait;
+use futures_util::FutureExt;
 use tokio::sync::Mutex;
 
+use super::faults::Slow;
 use super::scene::Endpoint;
-use super::{Scene, StoreFault, Target};
-use crate::history::Peer;
+use super::{Benchmark, Measured, Peer, Recipe, Scene, Setup, Store, StoreFault, Target, boxed};
 
-pub(super) async fn postgres(_: &Network) -> impl Target + use<> {
-    Single(Postgres::launch(Settings::durable()).await)
-}
+pub(super) const POSTGRES: Store = Store {
+    feature: "postgres",
+    title: "PostgreSQL",
+    has_server: true,
+    has_sessions: false,
+    recipes: &[
+        Recipe::new("postgres", boxed!(|| Postgres::launch(Settings::quick()))),
+        Recipe::new("pgbouncer", boxed!(|| PgBouncer::launch(Settings::quick()))),
+    ],
+    setups: &[
+        Setup::new("postgres-standby", boxed!(|network| with_standby(network))),
+        Setup::new("pgbouncer", boxed!(|_| PgBouncer::launch(Settings::durable()))),
+        Setup::new("postgres", boxed!(|_| Postgres::launch(Settings::durable()).map(Single))),
+        Setup::mild("postgres-slow", boxed!(|_| Slow::launch(Postgres::launch(Settings::quick())))),
+    ],
+    benchmark: Benchmark {
+        start: boxed!(|| Postgres::launch(Settings::durable())),
+        held_locks: 100_000,
+        waiters: 10_000,
+        warms_up_slowly: false,
+    },
+};
 
-pub(super) async fn mysql(_: &Network) -> impl Target + use<> {
-    Single(MySql::launch(Settings::durable()).await)
-}
+pub(super) const MYSQL: Store = Store {
+    feature: "mysql",
+    title: "MySQL",
+    has_server: true,
+    has_sessions: false,
+    recipes: &[Recipe::new("mysql", boxed!(|| MySql::launch(Settings::quick())))],
+    setups: &[
+        Setup::new("mysql", boxed!(|_| MySql::launch(Settings::durable()).map(Single))),
+        Setup::mild("mysql-slow", boxed!(|_| Slow::launch(MySql::launch(Settings::quick())))),
+    ],
+    benchmark: Benchmark {
+        start: boxed!(|| MySql::launch(Settings::durable())),
+        ..POSTGRES.benchmark
+    },
+};
 
-pub(super) async fn pgbouncer(_: &Network) -> impl Target + use<> {
-    PgBouncer::launch(Settings::durable()).await
-}
+impl Measured for Postgres {}
+impl Measured for MySql {}
 
-pub(super) async fn postgres_with_standby(network: &'static Network) -> impl Target {
+async fn with_standby(network: &'static Network) -> impl Target {
     let primary = Postgres::launch(Settings::durable()).await;
     // Standbys copy this, so one that is promoted commits nothing until it has a standby too.
     primary.database().execute("ALTER SYSTEM SET synchronous_standby_names = '*'").await;

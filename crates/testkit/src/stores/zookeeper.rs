@@ -1,22 +1,108 @@
-//! An ensemble of three ZooKeeper servers.
+//! ZooKeeper, and the faults of an ensemble of three.
 
 use std::net::SocketAddr;
 
+use crate::deployment::Deployment;
+use crate::wait;
+use crate::zookeeper::{Ensemble, Options, Server};
 use async_trait::async_trait;
-use futures_util::future::join_all;
-use testkit::deployment::Deployment;
-use testkit::network::Network;
-use testkit::wait;
-use testkit::zookeeper::{Ensemble, Options, Server};
+use futures_util::future::{LocalBoxFuture, join_all};
 use tokio::time::sleep;
 
-use super::{Scene, StoreFault, Target};
-use crate::history::{LEASE, Peer};
+use super::faults::Slow;
+use super::{Benchmark, Measured, Peer, Recipe, Scene, Setup, Store, StoreFault, Target, boxed};
 
-/// A member that is cut off goes on serving for 4 seconds: long enough for its clients' sessions
-/// to expire behind its back.
-pub(super) async fn launch(_: &Network) -> impl Target + use<> {
-    Ensemble::launch(Options::new().config("syncLimit=40")).await
+pub(super) const STORE: Store = Store {
+    feature: "zookeeper",
+    title: "ZooKeeper",
+    has_server: true,
+    has_sessions: true,
+    recipes: &[
+        Recipe::new("zookeeper", boxed!(|| Server::launch(chosen()))),
+        Recipe::new("zookeeper_ensemble", boxed!(|| Ensemble::launch(chosen()))),
+    ],
+    setups: &[
+        // A member that is cut off goes on serving for 4 seconds: long enough for its clients'
+        // sessions to expire behind its back.
+        Setup::new("zookeeper", boxed!(|_| Ensemble::launch(chosen().config("syncLimit=40")))),
+        Setup::mild("zookeeper-frozen", boxed!(|_| Freezing::launch())),
+        Setup::mild("zookeeper-slow", boxed!(|_| Slow::launch(Server::launch(stock_timing())))),
+    ],
+    benchmark: Benchmark {
+        start: boxed!(|| Server::launch(Options::new().production())),
+        held_locks: 10_000,
+        waiters: 1_000,
+        warms_up_slowly: true,
+    },
+};
+
+/// Debian's server, unless `FENCEPOST_ZOOKEEPER` names a [variant](Options::variant).
+fn chosen() -> Options {
+    std::env::var("FENCEPOST_ZOOKEEPER")
+        .map_or_else(|_| Options::new(), |it| Options::new().variant(&it))
+}
+
+/// The timing of ZooKeeper's sample configuration, on a JVM that starts cheaply.
+fn stock_timing() -> Options {
+    let lines = ["tickTime=2000", "initLimit=10", "syncLimit=5", "maxSessionTimeout=40000"];
+    lines.into_iter().fold(chosen(), Options::config)
+}
+
+#[async_trait(?Send)]
+impl Measured for Server {
+    async fn count_requests(&self, work: LocalBoxFuture<'_, ()>) -> Option<u64> {
+        let before = self.counter("zk_packets_received").await;
+        work.await;
+        Some(self.counter("zk_packets_received").await - before)
+    }
+}
+
+/// An ensemble of which one server at a time is frozen.
+struct Freezing(Ensemble);
+
+impl Freezing {
+    async fn launch() -> Self {
+        Self(Ensemble::launch(stock_timing()).await)
+    }
+}
+
+#[async_trait(?Send)]
+impl Target for Freezing {
+    fn url(&self) -> String {
+        Deployment::url(&self.0)
+    }
+
+    fn addresses(&self) -> Vec<SocketAddr> {
+        Deployment::addresses(&self.0)
+    }
+
+    async fn contents(&self) -> Vec<String> {
+        Deployment::contents(&self.0).await
+    }
+
+    fn faults(&self) -> Vec<StoreFault> {
+        vec![StoreFault::ReplicaFrozen, StoreFault::PrimaryFrozen]
+    }
+
+    async fn suffer(&self, fault: StoreFault, scene: Scene) {
+        let servers = self.0.servers();
+        let mut frozen = self.0.leader().await;
+        if fault == StoreFault::ReplicaFrozen {
+            let clients = servers.iter().map(|it| it.counter("zk_num_alive_connections"));
+            let clients = join_all(clients).await;
+            let followers = (0..servers.len()).filter(|index| *index != frozen);
+            frozen = followers.max_by_key(|index| clients[*index]).unwrap();
+        }
+        servers[frozen].process().pause();
+        scene.last().await;
+        servers[frozen].process().resume();
+        // It says that it serves until it notices that the others went on without it.
+        wait::until("all three are in step", || async {
+            let leader = self.0.leader().await;
+            leader != frozen && servers[leader].counter("zk_synced_followers").await == 2
+        })
+        .await;
+    }
 }
 
 #[async_trait(?Send)]
@@ -66,7 +152,7 @@ impl Target for Ensemble {
             }
             StoreFault::ReplicaCutOff { one_way } => {
                 partition = Some(scene.cut_off(&[all[self.follower().await]], &all, one_way));
-                sleep(LEASE).await;
+                sleep(scene.lease).await;
             }
             _ => self.stop().await,
         }

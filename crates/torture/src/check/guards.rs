@@ -4,7 +4,7 @@ use super::spans::{Span, Spans, leave_room};
 use super::{Breach, Clock, Judge};
 use crate::history::{Event, Excuse, Grant, LEASE, Mode, Time, Work};
 
-pub(super) fn check(history: &[Event], spans: &Spans<'_>, judge: &mut Judge<'_>) {
+pub(super) fn check_promises(history: &[Event], spans: &Spans<'_>, judge: &mut Judge<'_>) {
     for event in history {
         match *event {
             // A peer promises nothing: its span is what it turned out to have held.
@@ -16,6 +16,9 @@ pub(super) fn check(history: &[Event], spans: &Spans<'_>, judge: &mut Judge<'_>)
             _ => {}
         }
     }
+}
+
+pub(super) fn check_names(spans: &Spans<'_>, judge: &mut Judge<'_>) {
     for spans in spans.by_name().values() {
         check_exclusion(spans, judge);
         check_tokens(spans, judge);

@@ -5,6 +5,7 @@
 mod effects;
 mod guards;
 mod interruptions;
+mod losses;
 mod order;
 mod progress;
 mod spans;
@@ -29,6 +30,8 @@ pub(crate) enum Breach {
     NoMargin,
     /// A guard was lost before the time that it had promised.
     TicketVanished,
+    /// A guard ran out, though its renewals could have reached the store.
+    NeedlessLoss,
     TokenFell,
     /// A waiter was passed by a caller that asked after it was queued.
     Overtaken,
@@ -61,13 +64,11 @@ pub(crate) struct Verdict {
 }
 
 pub(crate) fn check(history: &[Event]) -> Verdict {
-    let faults = history.iter().filter_map(|event| match event {
-        Event::Fault(fault) => Some(fault),
-        _ => None,
-    });
-    let mut judge = Judge { faults: faults.collect(), verdict: Verdict::default() };
+    let mut judge = Judge::of(history);
     let (spans, troubles) = (Spans::of(history), Troubles::of(history, &judge.faults));
-    guards::check(history, &spans, &mut judge);
+    guards::check_promises(history, &spans, &mut judge);
+    guards::check_names(&spans, &mut judge);
+    losses::check(history, &spans, Some(&troubles), &mut judge);
     order::check(history, &spans, &troubles, &mut judge);
     interruptions::check(history, &troubles, &mut judge);
     effects::check(history, &mut judge);
@@ -75,12 +76,39 @@ pub(crate) fn check(history: &[Event]) -> Verdict {
     judge.verdict
 }
 
+/// For a round whose faults excuse no loss at all.
+pub(crate) fn check_mild(history: &[Event]) -> Verdict {
+    let (mut judge, spans) = (Judge::of(history), Spans::of(history));
+    guards::check_names(&spans, &mut judge);
+    losses::check(history, &spans, None, &mut judge);
+    progress::check(history, &mut judge);
+    judge.verdict
+}
+
+/// Whether a waiter has been listed and a holder broken, which two of the checks need.
+pub(crate) fn has_input(history: &[Event]) -> bool {
+    history.iter().any(|event| matches!(event, Event::Queued { .. }))
+        && history.iter().any(|event| matches!(event, Event::Breaking { now: false, .. }))
+}
+
+pub(crate) fn has_lost_update(ledger: &[Event]) -> bool {
+    check(ledger).violations.iter().any(|violation| violation.breach == Breach::UpdateLost)
+}
+
 struct Judge<'a> {
     faults: Vec<&'a Fault>,
     verdict: Verdict,
 }
 
-impl Judge<'_> {
+impl<'a> Judge<'a> {
+    fn of(history: &'a [Event]) -> Self {
+        let faults = history.iter().filter_map(|event| match event {
+            Event::Fault(fault) => Some(fault),
+            _ => None,
+        });
+        Self { faults: faults.collect(), verdict: Verdict::default() }
+    }
+
     /// Reports a breach, with the faults that may have led to it.
     fn convict(&mut self, breach: Breach, at: Option<Time>, mut evidence: Vec<String>) {
         let near =

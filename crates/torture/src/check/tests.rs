@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Breach, check};
+use super::{Breach, check, check_mild};
 use crate::history::{Answer, Event, Excuse, Fault, Grant, Id, Mode, Peer, Time, Work};
 
 fn ms(milliseconds: u64) -> Time {
@@ -80,6 +80,27 @@ fn a_guard_ends_by_release_deadline_or_death() {
     assert_finds(&[], [exclusive(1, 1, 0), exclusive(2, 2, 1000), release(1, 5000)]);
     let killed = Event::Killed { worker: 1, at: ms(5) };
     assert_finds(&[], [exclusive(1, 1, 0), killed, exclusive(2, 2, 10)]);
+}
+
+#[test]
+fn a_guard_runs_out_only_if_its_worker_is_in_trouble() {
+    let ran_out = || [exclusive(1, 1, 9000), Event::Lost { id: Id(1, 0), at: ms(10_000) }];
+    let history = |until| ran_out().into_iter().chain(healthy(1, until));
+    assert_finds(&[Breach::NeedlessLoss], history(11_000));
+    assert_finds(&[Breach::NeedlessLoss], history(11_000).chain([pause(2, 9000, 9900)]));
+    assert_finds(&[], history(11_000).chain([pause(1, 9000, 9900)]));
+    assert_finds(&[], history(9000));
+}
+
+#[test]
+fn no_fault_of_a_mild_round_excuses_a_loss() {
+    let kept = vec![Event::Calm { at: ms(0) }, exclusive(1, 1, 0), fault(&[], 0, 2000)];
+    assert!(check_mild(&kept).violations.is_empty());
+    for at in [ms(500), ms(1000)] {
+        let lost = [kept.clone(), vec![Event::Lost { id: Id(1, 0), at }]].concat();
+        let found: Vec<_> = check_mild(&lost).violations.iter().map(|it| it.breach).collect();
+        assert_eq!(found, [Breach::NeedlessLoss]);
+    }
 }
 
 #[test]

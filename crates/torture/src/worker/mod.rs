@@ -3,6 +3,7 @@
 //! It takes an order from each line of stdin, and the end of stdin ends it.
 
 mod breaking;
+mod mild;
 mod once;
 mod turns;
 mod witness;
@@ -29,7 +30,7 @@ pub(crate) const END_PROBE: &str = "end probe";
 /// The order to stop working, and to say which tickets are left.
 pub(crate) const STOP: &str = "stop";
 
-pub(crate) const TASKS: [Work; 16] = [
+const TASKS: [Work; 16] = [
     Work::Mutex,
     Work::Mutex,
     Work::QuietMutex,
@@ -57,8 +58,24 @@ pub(crate) struct Brief {
     pub id: WorkerId,
     pub seed: u64,
     pub store: String,
-    pub ledger: String,
-    pub fence: bool,
+    pub load: Load,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) enum Load {
+    /// Every kind of work, on a short lease. A task rests for up to `rest` between turns.
+    Full { ledger: String, fence: bool, rest: Duration },
+    /// Two mutexes, with default settings.
+    Mild,
+}
+
+impl Load {
+    pub(crate) fn tasks(&self) -> Vec<Work> {
+        match self {
+            Self::Full { .. } => TASKS.into(),
+            Self::Mild => mild::TASKS.into(),
+        }
+    }
 }
 
 pub(crate) async fn run(brief: Brief) {
@@ -73,26 +90,34 @@ pub(crate) async fn run(brief: Brief) {
         client = connect(&brief) => client,
         () = until_stopped() => return,
     };
-    let ledger = Ledger::at(&brief.ledger);
-    let mut rng = Rng::with_seed(brief.seed);
-    let mut hand = |task| Hand {
-        client: &client,
-        ledger: &ledger,
-        witness: &witness,
-        fence: brief.fence,
-        task,
-        rng: rng.fork(),
-    };
-    // The others take no locks that are watched.
-    let other = TASKS.len();
-    tokio::select! {
-        _ = join_all(TASKS.iter().enumerate().map(|(task, work)| hand(task).keep_doing(*work))) => {}
-        _ = join_all((0..PROBES_AT_ONCE).map(|_| hand(other).keep_probing(&probes))) => {}
-        () = hand(other).keep_affecting_once() => {}
-        () = hand(other).keep_breaking() => {}
-        () = until_stopped() => {}
+    if let Load::Full { ref ledger, fence, rest } = brief.load {
+        let ledger = Ledger::at(ledger);
+        let mut rng = Rng::with_seed(brief.seed);
+        let mut hand = |task| Hand {
+            client: &client,
+            ledger: &ledger,
+            witness: &witness,
+            fence,
+            rest,
+            task,
+            rng: rng.fork(),
+        };
+        // The others take no locks that are watched.
+        let other = TASKS.len();
+        tokio::select! {
+            _ = join_all(TASKS.iter().enumerate().map(|(task, work)| hand(task).keep_doing(*work))) => {}
+            _ = join_all((0..PROBES_AT_ONCE).map(|_| hand(other).keep_probing(&probes))) => {}
+            () = hand(other).keep_affecting_once() => {}
+            () = hand(other).keep_breaking() => {}
+            () = until_stopped() => {}
+        }
+        hand(other).revisit(&probes).await;
+    } else {
+        tokio::select! {
+            () = mild::keep_working(&client, &witness) => {}
+            () = until_stopped() => {}
+        }
     }
-    hand(other).revisit(&probes).await;
     // The client lives on, so that a ticket which it has forgotten to give up is still renewed.
     report(&Event::Left { worker: brief.id, names: names_left(&client).await });
     until_stopped().await;
@@ -100,7 +125,9 @@ pub(crate) async fn run(brief: Brief) {
 
 async fn connect(brief: &Brief) -> Client {
     loop {
-        match Client::builder(&brief.store).lease(LEASE).connect().await {
+        let builder = Client::builder(&brief.store);
+        let builder = if let Load::Mild = brief.load { builder } else { builder.lease(LEASE) };
+        match builder.connect().await {
             Ok(client) => return client,
             Err(error) if error.kind() == ErrorKind::Unreachable => {}
             Err(error) => {

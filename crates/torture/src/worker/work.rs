@@ -22,6 +22,7 @@ pub(super) struct Hand<'a> {
     pub ledger: &'a Ledger,
     pub witness: &'a Witness,
     pub fence: bool,
+    pub rest: Duration,
     pub task: usize,
     pub rng: Rng,
 }
@@ -29,7 +30,8 @@ pub(super) struct Hand<'a> {
 impl Hand<'_> {
     pub(super) async fn keep_doing(mut self, work: Work) {
         loop {
-            sleep(self.up_to_millis(if work == Work::RunOnce { 200 } else { 100 })).await;
+            sleep(self.rest.mul_f64(self.rng.f64()) * if work == Work::RunOnce { 2 } else { 1 })
+                .await;
             // One turn in ten is dropped wherever it happens to be. A write never is: it stands
             // for a holder that cannot be stopped.
             let cancelled = self.rng.u8(..10) == 0 && work != Work::FencedWrite;
@@ -87,7 +89,7 @@ impl Hand<'_> {
             Work::FencedWrite => self.credit(asked).await,
             Work::RunOnce => self.run_once(asked).await,
             Work::Broken => self.hold_until_broken(asked).await,
-            Work::Peer(_) => unreachable!("the conductor runs the peers"),
+            Work::Keep | Work::Peer(_) => unreachable!("{work:?} is not among the tasks"),
         }
     }
 
