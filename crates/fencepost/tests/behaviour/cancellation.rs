@@ -90,7 +90,8 @@ async fn is_done_within_polls(future: impl Future, most: usize) -> bool {
 }
 
 async fn tiny_timeouts_race_with_releases_and_leave_nothing(env: Env) {
-    let clients = [env.client_with(secs(5)).await, env.client_with(secs(5)).await];
+    let connect = async || env.builder().lease(secs(5)).connect().await.unwrap();
+    let clients = [connect().await, connect().await];
     let race = async |task: usize| {
         let client = &clients[task % 2];
         for round in 0..25 {
@@ -125,6 +126,7 @@ async fn a_guard_is_dropped_off_the_runtime_and_in_a_panic(env: Env) {
 
 async fn a_guard_is_dropped_on_one_thread_and_during_shutdown(env: Env) {
     let (builder, primitive) = (env.builder().lease(SHORT), env.primitive);
+    let is_in_process = env.is_in_process();
     let program = tokio::task::spawn_blocking(move || {
         let runtime = Builder::new_current_thread().enable_all().build().unwrap();
         let survivor = runtime.block_on(async {
@@ -140,7 +142,7 @@ async fn a_guard_is_dropped_on_one_thread_and_during_shutdown(env: Env) {
         });
         drop(runtime);
         // `memory:` alone stays on a runtime of one thread, whose time a test may pause.
-        assert_eq!(survivor.check().is_ok(), survivor.issuer() != "memory");
+        assert_eq!(survivor.check().is_ok(), !is_in_process);
     });
     wait::within("the runtime shuts down", program).await.unwrap();
     env.until_queue(0, 0).await;

@@ -66,6 +66,7 @@ async fn opposite_transfers_never_deadlock(env: Env) {
 async fn lock_all_takes_none_if_one_is_busy(env: Env) {
     let (a, b) = (env.client().await, env.client().await);
     let _obstacle = b.mutex("b").lock().label("obstacle").await.unwrap();
+    mostly_waits();
     for timeout in [secs(3), Duration::ZERO] {
         let busy = a.lock_all(["c", "b", "a"]).timeout(timeout).await.unwrap_err();
         assert_eq!(busy.holders()[0].label.as_deref(), Some("obstacle"), "{busy}");

@@ -50,17 +50,19 @@ async fn until_sent(link: &Proxy, before: u64) {
 async fn withhold_grant(env: &Env, link: &Proxy, acquire: fencepost::Acquire) -> Waiter {
     link.hold(Direction::Replies);
     let waiter = Waiter::start(acquire);
-    while env.status().await.holders.is_empty() {
-        sleep(ms(200)).await;
-        if env.status().await.holders.is_empty() {
-            link.release_held();
+    loop {
+        sleep(ms(50)).await;
+        // A reply that came before a look that finds no holder cannot be the grant.
+        let before = Instant::now();
+        if !env.fresh_status().await.holders.is_empty() {
+            return waiter;
         }
+        link.release_held_before(before);
     }
-    waiter
 }
 
 async fn a_failed_renewal_does_not_end_renewing(env: Env) {
-    let (a, link) = warmed(&env, secs(4)).await;
+    let (a, link) = warmed(&env, secs(6)).await;
     let guard = env.lock(&a).await.unwrap();
     link.swallow(Direction::Requests);
     until_sent(&link, link.bytes(Direction::Requests)).await;
@@ -120,7 +122,7 @@ async fn a_holder_survives_a_store_that_stalls_new_connections(env: Env) {
 }
 
 async fn survives_without_new_connections(env: Env, fail: fn(&Proxy)) {
-    let (a, link) = warmed(&env, secs(4)).await;
+    let (a, link) = warmed(&env, secs(6)).await;
     fail(&link);
     let guard = env.lock(&a).await.unwrap();
     assert_kept_for(&env, &guard, 2 * a.lease()).await;

@@ -1,8 +1,8 @@
 //! The behaviour suite: every case, on every store that this build has a feature for.
 //!
-//! A test is named `DEPLOYMENT::MODULE::CASE`, and then `::PRIMITIVE` if it runs on each. Those
-//! that need a server are ignored unless `--include-ignored` is given, as `scripts/test` does.
-//! `FENCEPOST_LOG=debug` shows the library's log.
+//! A test is named `DEPLOYMENT::MODULE::CASE`. Those that need a server are ignored unless
+//! `--include-ignored` is given, as `scripts/test` does. `FENCEPOST_TEST_STORE=postgres` keeps to
+//! one store's deployments, and `FENCEPOST_LOG=debug` shows the library's log.
 
 mod cancellation;
 mod closing;

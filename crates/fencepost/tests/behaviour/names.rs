@@ -24,9 +24,8 @@ const ODD: &[&str] = &[
 ];
 const BROKEN_HASH_TAGS: &[&str] = &["{", "}", "{}", "a{b", "a}b", "}{", "{}a{b}"];
 
-/// On a cluster, Redisson's keys for a broken hash tag fall in different slots, so it is refused.
 async fn odd_names(env: &Env) -> Vec<&'static str> {
-    if !(env.url().contains("cluster") && env.url().contains("redisson")) {
+    if !env.recipe.refuses_stray_braces {
         return [ODD, BROKEN_HASH_TAGS].concat();
     }
     let refused = env.primitive.try_acquire(env.observer().await, "a{b").await;

@@ -27,6 +27,7 @@ pub(crate) fn cases() -> Vec<Case> {
 async fn a_timeout_names_the_holder_and_leaves_the_queue(env: Env) {
     let (a, b) = (env.client().await, env.client().await);
     let guard = env.rival(&a).label("checkout").await.unwrap();
+    mostly_waits();
     let started = Instant::now();
     let late = promptly("it gives up", env.lock(&b).timeout(secs(3))).await.unwrap_err();
     assert!(started.elapsed() >= secs(3));
@@ -142,6 +143,7 @@ async fn run_stops_the_work_when_the_lock_is_lost(env: Env) {
 
 async fn run_returns_finished_work_even_if_the_release_fails(env: Env) {
     let client = env.client().await;
+    mostly_waits();
     let run = env.lock(&client).expire_after(secs(2)).run(async |held| {
         // Blocks, so that it cannot be stopped, until the lock is gone.
         while held.check().is_ok() {

@@ -55,6 +55,7 @@ async fn connected(env: &Env, command: Command) -> Talker {
     child.expect("started").await;
     child.send(&format!("connect {} {}", env.namespace(), SHORT.as_secs()));
     child.expect("connected").await;
+    mostly_waits();
     child
 }
 

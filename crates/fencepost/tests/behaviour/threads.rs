@@ -17,7 +17,8 @@ pub(crate) fn cases() -> Vec<Case> {
 }
 
 async fn a_task_that_blocks_the_runtime_costs_no_lock(env: Env) {
-    let builder = env.builder().lease(secs(3));
+    mostly_waits();
+    let builder = env.builder().lease(SHORT);
     let program = async move {
         let client = builder.connect().await?;
         let (other, lease) = (client.mutex(NAME).lock().await?, client.lease());

@@ -8,7 +8,7 @@ use fencepost::once::State;
 use fencepost::{Error, Outcome, Owner};
 
 use crate::harness::prelude::{Case, Duration, Env, ErrorKind, LONG, NAME, SHORT};
-use crate::harness::prelude::{case, kind_of, ms, secs, wait};
+use crate::harness::prelude::{case, kind_of, mostly_waits, ms, secs, wait};
 
 pub(super) fn cases() -> Vec<Case> {
     vec![
@@ -29,13 +29,16 @@ fn connect(env: &Env, lease: Duration) -> impl FnOnce() -> Client + Send + use<>
 /// Gives `body` a client on a plain thread.
 async fn off_runtime(env: &Env, lease: Duration, body: impl FnOnce(Client) + Send + 'static) {
     let connect = connect(env, lease);
+    if lease < LONG {
+        mostly_waits();
+    }
     let thread = thread::spawn(move || body(connect()));
     wait::until("the thread ends", || async { thread.is_finished() }).await;
     thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
 }
 
 async fn a_sleeping_threads_lock_is_renewed(env: Env) {
-    off_runtime(&env, secs(3), |client| {
+    off_runtime(&env, SHORT, |client| {
         let (guard, lease) = (client.mutex(NAME).lock().wait().unwrap(), client.lease());
         drop(client);
         thread::sleep(2 * lease);

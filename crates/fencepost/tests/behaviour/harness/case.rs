@@ -20,8 +20,7 @@ pub(crate) struct Case {
     path: &'static str,
     pub(super) body: fn(Env) -> LocalBoxFuture<'static, ()>,
     pub(super) need: Need,
-    pub(super) primitive: Option<Primitive>,
-    on_each_primitive: bool,
+    pub(super) primitives: &'static [Primitive],
 }
 
 /// `Site::cannot_meet` has the only rules by which a case is left out.
@@ -60,30 +59,19 @@ impl Need {
 
 impl Case {
     pub(crate) fn new(path: &'static str, body: fn(Env) -> LocalBoxFuture<'static, ()>) -> Self {
-        Self { path, body, need: Need::Nothing, primitive: None, on_each_primitive: false }
+        Self { path, body, need: Need::Nothing, primitives: &[Primitive::Mutex] }
     }
 
     pub(crate) fn needs(self, need: Need) -> Self {
         Self { need, ..self }
     }
 
-    /// Runs it once for each [`Primitive`], which `Env::lock` and `Env::rival` then stand for.
+    /// Runs it, in one trial, for each [`Primitive`], which `Env::lock` and `Env::rival` then stand for.
     pub(crate) fn on_each_primitive(self) -> Self {
-        Self { on_each_primitive: true, ..self }
+        Self { primitives: &Primitive::ALL, ..self }
     }
 
-    pub(super) fn variants(&self) -> Vec<Self> {
-        if !self.on_each_primitive {
-            return vec![*self];
-        }
-        Primitive::ALL.map(|primitive| Self { primitive: Some(primitive), ..*self }).into()
-    }
-
-    pub(super) fn name(&self) -> String {
-        let path = self.path.trim_start_matches("behaviour::");
-        match self.primitive {
-            None => path.to_owned(),
-            Some(primitive) => format!("{path}::{primitive:?}").to_lowercase(),
-        }
+    pub(super) fn name(&self) -> &'static str {
+        self.path.trim_start_matches("behaviour::")
     }
 }

@@ -8,19 +8,22 @@ use std::time::Duration;
 use fencepost::{Acquire, Client, ClientBuilder, ErrorKind, Guard, Status, TryAcquire};
 use testkit::deployment::Deployment;
 use testkit::proxy::Proxies;
+use testkit::stores::{Recipe, Store};
 use testkit::wait;
 use tokio::sync::OnceCell;
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::case::{Case, Need};
+use super::case::Need;
 use super::host::Host;
 use super::primitive::Primitive;
+use super::slots::mostly_waits;
 
 /// The name that [`Env::lock`] and its like use.
 pub(crate) const NAME: &str = "stock/42";
-/// The lease of a client that is meant to outlast several, or to lose one.
-pub(crate) const SHORT: Duration = secs(2);
+/// The lease of a client that is meant to outlast several, or to lose one. It is still kept on a
+/// machine so busy that a renewal takes two seconds. A case that needs its lock kept uses no less.
+pub(crate) const SHORT: Duration = secs(4);
 /// The lease of other clients. Neither its end nor a poll at a third of it comes [`promptly`].
 pub(crate) const LONG: Duration = secs(60);
 const PROMPT: Duration = secs(15);
@@ -49,19 +52,39 @@ pub(crate) struct Env {
     need: Need,
     namespace: String,
     observer: OnceCell<Client>,
+    /// None for `memory:`.
+    store: Option<&'static Store>,
+    pub recipe: Recipe,
     pub primitive: Primitive,
 }
 
 impl Env {
-    pub(super) fn new(deployment: Arc<dyn Deployment>, case: Case) -> Self {
+    pub(super) fn new(
+        deployment: Arc<dyn Deployment>,
+        (store, recipe): (Option<&'static Store>, Recipe),
+        need: Need,
+        primitive: Primitive,
+    ) -> Self {
         static CASES: AtomicU32 = AtomicU32::new(0);
         Self {
             deployment,
-            need: case.need,
+            need,
             namespace: format!("case{:05}", CASES.fetch_add(1, Ordering::Relaxed)),
             observer: OnceCell::new(),
-            primitive: case.primitive.unwrap_or(Primitive::Mutex),
+            store,
+            recipe,
+            primitive,
         }
+    }
+
+    /// Whether a ticket ends with its client's session, so that it cannot be detached.
+    pub(crate) fn has_sessions(&self) -> bool {
+        self.store.is_some_and(|store| store.has_sessions)
+    }
+
+    /// Whether the store lives in this process.
+    pub(crate) fn is_in_process(&self) -> bool {
+        self.store.is_none()
     }
 
     pub(crate) fn url(&self) -> String {
@@ -81,16 +104,23 @@ impl Env {
     }
 
     pub(crate) async fn client_with(&self, lease: Duration) -> Client {
-        self.builder().lease(lease).connect().await.unwrap()
+        let client = self.builder().lease(lease).connect().await.unwrap();
+        if lease < LONG {
+            mostly_waits();
+        }
+        client
     }
 
     pub(crate) async fn host(&self, lease: Duration) -> Host {
-        Host::start(self.builder().lease(lease)).await
+        let host = Host::start(self.builder().lease(lease)).await;
+        mostly_waits();
+        host
     }
 
     /// A way to the store that can be made to fail.
     pub(crate) fn link(&self) -> Proxies {
         assert_eq!(self.need, Need::Link);
+        mostly_waits();
         Proxies::before(&*self.deployment)
     }
 
@@ -103,6 +133,7 @@ impl Env {
 
     pub(crate) async fn stop(&self) {
         assert_eq!(self.need, Need::Outage);
+        mostly_waits();
         self.deployment.stop().await;
     }
 
@@ -144,12 +175,17 @@ impl Env {
         self.observer().await.status(NAME).await.unwrap()
     }
 
-    /// Starts an acquire of [`NAME`] that has to wait, and returns once the store has queued it.
-    pub(crate) async fn enqueue(&self, acquire: Acquire) -> Waiter {
+    /// The same, with all that the store has acknowledged to anyone.
+    pub(crate) async fn fresh_status(&self) -> Status {
         // A ZooKeeper leader can answer `status` before it has applied what a follower has just
         // acknowledged. Reading a record makes it catch up.
         self.observer().await.once("catch up", "k").record().await.unwrap();
-        let ahead = self.status().await;
+        self.status().await
+    }
+
+    /// Starts an acquire of [`NAME`] that has to wait, and returns once the store has queued it.
+    pub(crate) async fn enqueue(&self, acquire: Acquire) -> Waiter {
+        let ahead = self.fresh_status().await;
         let waiter = Waiter::start(acquire);
         self.until_queue(ahead.holders.len(), ahead.waiters.len() + 1).await;
         waiter
@@ -162,7 +198,7 @@ impl Env {
     /// Waits [`promptly`] until the store has so many holders and waiters for `name`.
     pub(crate) async fn until_queue_of(&self, name: &str, holders: usize, waiters: usize) {
         let observer = self.observer().await;
-        let deadline = Instant::now() + PROMPT;
+        let started = Instant::now();
         loop {
             let seen = observer.status(name).await;
             let counts = seen.as_ref().map(|seen| (seen.holders.len(), seen.waiters.len()));
@@ -170,20 +206,21 @@ impl Env {
                 return;
             }
             assert!(
-                Instant::now() < deadline,
+                started.elapsed() < PROMPT,
                 "not {holders} holding, {waiters} waiting: {seen:?}"
             );
-            sleep(ms(20)).await;
+            // Many cases wait here for a lease to end, and must not keep the processors busy.
+            sleep((started.elapsed() / 2).clamp(ms(10), ms(250))).await;
         }
     }
 
-    /// Waits until the servers have no trace of this case, but for Redisson's token counters.
+    /// Waits until the servers have no trace of this case.
     pub(crate) async fn until_clean(&self) {
+        mostly_waits();
         let deadline = Instant::now() + wait::PATIENCE;
         loop {
             let mut traces = self.deployment.contents().await;
-            traces
-                .retain(|it| it.contains(self.namespace()) && !it.contains("redisson_lock_token"));
+            traces.retain(|it| it.contains(self.namespace()));
             if traces.is_empty() {
                 return;
             }

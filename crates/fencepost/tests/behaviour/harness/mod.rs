@@ -1,16 +1,17 @@
 //! Crosses the cases with the deployments, so that no store can skip one.
 
 mod case;
-mod embedded;
 mod env;
 mod host;
-mod pace;
+mod memory;
 mod primitive;
 mod site;
+mod slots;
+mod trial;
 
+use std::collections::BTreeMap;
 use std::process::ExitCode;
 use std::sync::Arc;
-use std::time::Duration;
 
 use libtest_mimic::{Arguments, Trial};
 
@@ -24,44 +25,41 @@ pub(crate) mod prelude {
     pub(crate) use fencepost::{Client, ErrorKind, Guard};
     pub(crate) use testkit::proxy::Direction;
     pub(crate) use testkit::wait;
-    pub(crate) use tokio::time::sleep;
 
     pub(crate) use super::case::{Case, Need, case};
     pub(crate) use super::env::{Env, LONG, NAME, SHORT, Waiter, kind_of, ms, promptly, secs};
     pub(crate) use super::primitive::Primitive;
+    pub(crate) use super::slots::{mostly_waits, sleep};
 }
 
-/// Cases mostly wait, so many more run at once than there are cores, as far as [`pace`] allows.
-const CASES_AT_ONCE: usize = 48;
-const LONGEST_CASE: Duration = Duration::from_secs(240);
+/// Cases mostly wait, so many more run at once than there are cores.
+const TRIALS_AT_ONCE: usize = 64;
+/// But fewer on one deployment, whose server gets no more of a core than any one client does.
+const TRIALS_ON_EACH: usize = 20;
 
 pub(crate) fn run(cases: &[Case]) -> ExitCode {
     if let Ok(level) = std::env::var("FENCEPOST_LOG") {
         let level: tracing::Level = level.parse().expect("FENCEPOST_LOG is a level, such as debug");
         tracing_subscriber::fmt().with_max_level(level).with_writer(std::io::stderr).init();
     }
+    trial::remember_panics();
     let mut arguments = Arguments::from_args();
-    arguments.test_threads.get_or_insert(CASES_AT_ONCE);
-    let mut cases: Vec<_> = cases.iter().flat_map(Case::variants).collect();
+    // From both ends of the list, so that the quick ones fill the time in which the slow ones wait.
+    let from_both_ends = cases.iter().zip(cases.iter().rev()).flat_map(|(a, b)| [*a, *b]);
+    let mut cases: Vec<_> = from_both_ends.take(cases.len()).collect();
     cases.sort_by_key(|case| case.need.turn());
-    let trials = Site::all().flat_map(|site| trials(&Arc::new(site), &cases, &arguments));
-    libtest_mimic::run(&arguments, trials.collect()).exit_code()
-}
+    let sites: Vec<_> = Site::all().map(Arc::new).collect();
 
-fn trials(site: &Arc<Site>, cases: &[Case], arguments: &Arguments) -> Vec<Trial> {
-    let mut trials = Vec::new();
-    let mut left_out = Vec::new();
-    for &case in cases {
-        let name = format!("{}::{}", site.name(), case.name());
+    // Each case on every deployment before the next, so that the load is spread over the servers.
+    let (mut trials, mut left_out) = (Vec::new(), BTreeMap::<_, usize>::new());
+    for (case, site) in cases.iter().flat_map(|&case| sites.iter().map(move |site| (case, site))) {
         let runner = site.clone();
-        let trial = Trial::test(name, move || {
-            runner.run(case);
-            Ok(())
-        });
+        let trial = Trial::test(site.name_of(case), move || Ok(runner.run(case)?));
         let trial = trial.with_ignored_flag(site.is_server());
         let chosen = !arguments.is_filtered_out(&trial) && !arguments.is_ignored(&trial);
         match site.cannot_meet(case.need) {
-            Some(reason) => left_out.extend(chosen.then_some(reason)),
+            Some(reason) if chosen => *left_out.entry((site.name(), reason)).or_default() += 1,
+            Some(_) => {}
             None => {
                 if chosen {
                     site.expect(case.need);
@@ -70,9 +68,10 @@ fn trials(site: &Arc<Site>, cases: &[Case], arguments: &Arguments) -> Vec<Trial>
             }
         }
     }
-    left_out.sort_unstable();
-    for same in left_out.chunk_by(|a, b| a == b) {
-        eprintln!("{}: {} left out, since {}", site.name(), same.len(), same[0]);
+    for ((site, reason), count) in left_out {
+        eprintln!("{site}: {count} left out, since {reason}");
     }
-    trials
+    let in_use = sites.iter().filter(|site| site.is_expecting()).count();
+    arguments.test_threads.get_or_insert(TRIALS_AT_ONCE.min(in_use.max(1) * TRIALS_ON_EACH));
+    libtest_mimic::run(&arguments, trials).exit_code()
 }

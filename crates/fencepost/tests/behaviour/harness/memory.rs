@@ -1,19 +1,15 @@
-//! The stores without a server, as deployments.
+//! `memory:`, as a deployment.
 
 use std::net::SocketAddr;
 
 use async_trait::async_trait;
 use fencepost::MemoryStore;
-use testkit::deployment::{Deployment, Recipe};
+use testkit::deployment::Deployment;
+use testkit::stores::Recipe;
 
-pub(super) fn recipes() -> [Recipe; 2] {
-    let memory = Recipe {
-        name: "memory",
-        proxyable: false,
-        start: || Box::pin(async { Box::new(Memory(MemoryStore::new())) as _ }),
-    };
-    [memory, testkit::local::recipe()]
-}
+pub(super) const RECIPE: Recipe =
+    Recipe::new("memory", || Box::pin(async { Box::new(Memory(MemoryStore::new())) as _ }))
+        .unproxyable();
 
 struct Memory(MemoryStore);
 
