@@ -31,6 +31,9 @@ use crate::worker::Load;
 struct Arguments {
     /// Run only the rows whose title has all of these words, such as: redis free
     words: Vec<String>,
+    /// Leave out the rows whose title has this, such as: capacity
+    #[arg(long, value_name = "WORD")]
+    skip: Vec<String>,
     /// Rounds for each subject
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
     rounds: u32,
@@ -81,7 +84,7 @@ async fn measure(arguments: &Arguments) -> Result<Report> {
         let mut started = None;
         for (title, row) in rows(store, arguments.smoke) {
             let has = |word: &String| title.to_lowercase().contains(&word.to_lowercase());
-            if !arguments.words.iter().all(has) {
+            if !arguments.words.iter().all(has) || arguments.skip.iter().any(has) {
                 continue;
             }
             eprintln!("{title}");
