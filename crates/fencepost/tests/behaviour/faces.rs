@@ -67,8 +67,14 @@ async fn lock_all_takes_none_if_one_is_busy(env: Env) {
     let (a, b) = (env.client().await, env.client().await);
     let _obstacle = b.mutex("b").lock().label("obstacle").await.unwrap();
     mostly_waits();
-    for timeout in [secs(3), Duration::ZERO] {
-        let busy = a.lock_all(["c", "b", "a"]).timeout(timeout).await.unwrap_err();
+    for timeout in [SHORT, Duration::ZERO] {
+        // A call that is out of time waits only a moment to learn who holds.
+        let busy = wait::until_some("an error that names a holder", || async {
+            let busy = a.lock_all(["c", "b", "a"]).timeout(timeout).await.unwrap_err();
+            assert_eq!(busy.kind(), ErrorKind::Busy, "{busy}");
+            (!busy.holders().is_empty()).then_some(busy)
+        })
+        .await;
         assert_eq!(busy.holders()[0].label.as_deref(), Some("obstacle"), "{busy}");
         env.until_queue_of("a", 0, 0).await;
     }

@@ -29,8 +29,8 @@ async fn a_timeout_names_the_holder_and_leaves_the_queue(env: Env) {
     let guard = env.rival(&a).label("checkout").await.unwrap();
     mostly_waits();
     let started = Instant::now();
-    let late = promptly("it gives up", env.lock(&b).timeout(secs(3))).await.unwrap_err();
-    assert!(started.elapsed() >= secs(3));
+    let late = promptly("it gives up", env.lock(&b).timeout(SHORT)).await.unwrap_err();
+    assert!(started.elapsed() >= SHORT);
     assert_eq!(late.kind(), ErrorKind::Busy, "{late}");
     env.until_queue(1, 0).await;
 

@@ -12,6 +12,7 @@ mod trial;
 use std::collections::BTreeMap;
 use std::process::ExitCode;
 use std::sync::Arc;
+use std::thread;
 
 use libtest_mimic::{Arguments, Trial};
 
@@ -33,7 +34,7 @@ pub(crate) mod prelude {
 }
 
 /// Cases mostly wait, so many more run at once than there are cores.
-const TRIALS_AT_ONCE: usize = 64;
+const TRIALS_AT_ONCE: usize = 48;
 /// But fewer on one deployment, whose server gets no more of a core than any one client does.
 const TRIALS_ON_EACH: usize = 20;
 
@@ -71,7 +72,15 @@ pub(crate) fn run(cases: &[Case]) -> ExitCode {
     for ((site, reason), count) in left_out {
         eprintln!("{site}: {count} left out, since {reason}");
     }
-    let in_use = sites.iter().filter(|site| site.is_expecting()).count();
-    arguments.test_threads.get_or_insert(TRIALS_AT_ONCE.min(in_use.max(1) * TRIALS_ON_EACH));
+    let in_use: Vec<_> = sites.iter().filter(|site| site.is_expecting()).collect();
+    if !arguments.list {
+        // A server computes hard as it starts, which must not cost an early case its lease.
+        thread::scope(|scope| {
+            for site in in_use.iter().filter(|site| site.is_server()) {
+                scope.spawn(|| site.shared().is_ok());
+            }
+        });
+    }
+    arguments.test_threads.get_or_insert(TRIALS_AT_ONCE.min(in_use.len().max(1) * TRIALS_ON_EACH));
     libtest_mimic::run(&arguments, trials).exit_code()
 }

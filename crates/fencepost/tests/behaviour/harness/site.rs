@@ -1,4 +1,4 @@
-//! One kind of deployment: started for its first case, shared, and stopped after its last.
+//! One kind of deployment: shared by its cases, and stopped after the last.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Condvar, Mutex};
@@ -89,11 +89,7 @@ impl Site {
         drop(self.finished.wait_while(self.pending.lock().unwrap(), earlier));
         let alone = (turn != Turn::Together).then(|| self.alone.lock().unwrap());
 
-        let start = || trial::catch(|| self.start());
-        let running = self.running.lock().unwrap().get_or_insert_with(start).clone();
-        let outcome = running
-            .map_err(|cause| format!("{} did not start: {cause}", self.name()))
-            .and_then(|deployment| self.play(case, || deployment.clone()));
+        let outcome = self.shared().and_then(|deployment| self.play(case, || deployment.clone()));
 
         let mut pending = self.pending.lock().unwrap();
         pending.entry(turn).and_modify(|count| *count -= 1);
@@ -104,6 +100,13 @@ impl Site {
         drop((pending, alone));
         self.finished.notify_all();
         outcome
+    }
+
+    /// The deployment that its cases share, which is started if it has to be.
+    pub(super) fn shared(&self) -> Result<Arc<dyn Deployment>, String> {
+        let start = || trial::catch(|| self.start());
+        let running = self.running.lock().unwrap().get_or_insert_with(start).clone();
+        running.map_err(|cause| format!("{} did not start: {cause}", self.name()))
     }
 
     fn start(&self) -> Arc<dyn Deployment> {

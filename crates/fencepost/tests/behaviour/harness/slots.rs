@@ -8,43 +8,45 @@ use std::cell::Cell;
 use std::sync::{Condvar, Mutex, mpsc};
 use std::time::Duration;
 
-const SLOTS: usize = 8;
+const SLOTS: usize = 6;
+/// A case that will wait keeps its slot for this much longer, while it sets its scene.
+const SETTING_UP: Duration = Duration::from_millis(250);
 
 static TAKEN: Mutex<usize> = Mutex::new(0);
 static FREED: Condvar = Condvar::new();
 
 thread_local! {
-    static HELD: Cell<Option<Slot>> = const { Cell::new(None) };
+    static OCCUPANT: Cell<Option<mpsc::Sender<()>>> = const { Cell::new(None) };
 }
 
-pub(super) struct Slot {
-    _hangs_up: mpsc::Sender<()>,
-}
+/// The case's end of a slot.
+pub(super) struct Slot(mpsc::Sender<()>);
 
 impl Slot {
-    /// Waits for one. The receiver is disconnected when it is given up.
-    pub(super) fn take() -> (Self, mpsc::Receiver<()>) {
-        *FREED.wait_while(TAKEN.lock().unwrap(), |taken| *taken == SLOTS).unwrap() += 1;
-        let (sender, given_up) = mpsc::channel();
-        (Self { _hangs_up: sender }, given_up)
-    }
-
-    /// Gives it to the case on this thread.
+    /// Gives it to the case on this thread, until the thread ends.
     pub(super) fn occupy(self) {
-        HELD.set(Some(self));
+        OCCUPANT.set(Some(self.0));
     }
 }
 
-impl Drop for Slot {
-    fn drop(&mut self) {
-        *TAKEN.lock().unwrap() -= 1;
-        FREED.notify_one();
+/// Waits for a slot, lets `start` start a case in it, and returns when the case has given it up.
+pub(super) fn start_in_slot<T>(start: impl FnOnce(Slot) -> T) -> T {
+    *FREED.wait_while(TAKEN.lock().unwrap(), |taken| *taken == SLOTS).unwrap() += 1;
+    let (occupant, will_wait) = mpsc::channel();
+    let started = start(Slot(occupant));
+    if will_wait.recv().is_ok() {
+        std::thread::sleep(SETTING_UP);
     }
+    *TAKEN.lock().unwrap() -= 1;
+    FREED.notify_one();
+    started
 }
 
 /// Says that the case on this thread mostly waits from here on, so that another may start.
 pub(crate) fn mostly_waits() {
-    HELD.take();
+    if let Some(occupant) = OCCUPANT.take() {
+        let _ = occupant.send(());
+    }
 }
 
 pub(crate) fn sleep(time: Duration) -> tokio::time::Sleep {

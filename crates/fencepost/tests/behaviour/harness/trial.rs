@@ -10,7 +10,7 @@ use tokio::runtime::{Builder, Runtime};
 use super::case::Case;
 use super::env::Env;
 use super::primitive::Primitive;
-use super::slots::Slot;
+use super::slots::{Slot, start_in_slot};
 
 const LONGEST_CASE: Duration = Duration::from_secs(240);
 
@@ -52,18 +52,16 @@ pub(super) fn play(
         runtime().block_on(body).expect("the case hangs");
     };
     let failures: Vec<_> = thread::scope(|scope| {
-        let start = |&primitive| {
-            let (slot, given_up) = Slot::take();
+        let start = |primitive, slot: Slot| {
             let thread = thread::Builder::new().name(format!("{name} ({primitive:?})"));
-            let thread = thread.spawn_scoped(scope, move || {
+            thread.spawn_scoped(scope, move || {
                 slot.occupy();
                 catch(|| play_one(primitive)).err().map(|panic| format!("{primitive:?}: {panic}"))
-            });
-            // So the primitives of a case that computes take turns, and the others wait together.
-            let _ = given_up.recv();
-            thread.unwrap()
+            })
         };
-        let threads: Vec<_> = case.primitives.iter().map(start).collect();
+        // So the primitives of a case that computes take turns, and the others wait together.
+        let in_slot = |&primitive| start_in_slot(|slot| start(primitive, slot)).unwrap();
+        let threads: Vec<_> = case.primitives.iter().map(in_slot).collect();
         threads.into_iter().filter_map(|thread| thread.join().unwrap()).collect()
     });
     if failures.is_empty() { Ok(()) } else { Err(failures.join("\n")) }
