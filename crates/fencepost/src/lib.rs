@@ -32,6 +32,7 @@
 //! | let in many readers or one writer | [`Client::rwlock`] |
 //! | let in up to *n* | [`Client::semaphore`] |
 //! | hold several names without deadlock | [`Client::lock_all`] |
+//! | hold a lock from one process to the next | [`Guard::detach`], [`Client::resume`] |
 //! | choose a leader | [`Client::election`] |
 //! | do work once for each key | [`Client::once`] |
 //! | lock, fence or run once in your own sqlx transaction | the `transaction` module |
@@ -96,11 +97,13 @@ pub use base::diagnosis::{Diagnosis, Finding, Severity};
 pub use base::error::{Error, ErrorKind, Result};
 pub use base::status::{Mode, Participant, Status};
 pub use base::token::Token;
+pub use client::Client;
 pub use client::break_lock::Break;
-pub use client::{Client, ClientBuilder};
+pub use client::builder::ClientBuilder;
 pub use lock::acquire::{Acquire, TryAcquire};
 pub use lock::election::{Campaign, Election, Leader, Leadership};
 pub use lock::guard::{Guard, Held};
+pub use lock::handle::Handle;
 pub use lock::lock_all::{LockAll, MultiGuard, MultiHeld};
 pub use lock::mutex::Mutex;
 pub use lock::owner::Owner;

@@ -56,6 +56,7 @@ struct Details {
     name: Option<Box<str>>,
     holders: Vec<Participant>,
     fenced: bool,
+    answered: bool,
     source: Option<Arc<dyn std::error::Error + Send + Sync>>,
 }
 
@@ -83,6 +84,12 @@ impl Error {
         self.0.fenced
     }
 
+    /// For [`Unreachable`](ErrorKind::Unreachable), whether the server itself said that it cannot
+    /// serve for now, as at its connection limit. Otherwise it was not reached, or said nothing.
+    pub fn was_answered(&self) -> bool {
+        self.0.answered
+    }
+
     /// The lock that the error is about, as the caller named it.
     pub fn name(&self) -> Option<&str> {
         self.0.name.as_deref()
@@ -94,8 +101,9 @@ impl Error {
     }
 
     pub(crate) fn new(kind: ErrorKind, message: impl Into<Cow<'static, str>>) -> Self {
-        let (message, holders) = (message.into(), Vec::new());
-        Self(Arc::new(Details { kind, message, name: None, holders, fenced: false, source: None }))
+        let (message, (name, holders, fenced, answered, source)) =
+            (message.into(), Default::default());
+        Self(Arc::new(Details { kind, message, name, holders, fenced, answered, source }))
     }
 
     /// Keeps the driver's own error as the source. It must not show a password.
@@ -105,6 +113,10 @@ impl Error {
 
     pub(crate) fn about(self, name: &str) -> Self {
         self.with(|details| details.name = Some(name.into()))
+    }
+
+    pub(crate) fn answered(self) -> Self {
+        self.with(|details| details.answered = true)
     }
 
     pub(crate) fn fenced(self) -> Self {

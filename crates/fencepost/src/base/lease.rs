@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::base::clock::Moment;
-use crate::base::error::{Error, Result};
+use crate::base::error::{Error, ErrorKind, Result};
 
 pub(crate) const DEFAULT: Duration = Duration::from_secs(15);
 const SHORTEST: Duration = Duration::from_millis(500);
@@ -78,7 +78,11 @@ impl Terms {
 
     /// A third of the way in, which leaves room for a failed renewal and its retries.
     pub(crate) fn renew_at(self, sent: Moment) -> Moment {
-        let interval = self.validity() / 3;
+        let mut interval = self.validity() / 3;
+        // Where servers elect a leader, most of the validity is needed to ride that out.
+        if self.margin > self.length / 10 {
+            interval = interval.min((self.validity() / 10).max(Duration::from_secs(2)));
+        }
         (sent + interval).aligned(interval / 8)
     }
 
@@ -91,6 +95,20 @@ impl Terms {
     /// tickets last as long as it does.
     pub(crate) fn expired_by(self, now: Moment) -> Moment {
         if self.per_ticket { now + self.length } else { Moment::NEVER }
+    }
+
+    /// Refuses a store so slow that one renewal is not back before the last has run out.
+    pub(crate) fn check_round_trip(self, round_trip: Duration) -> Result<()> {
+        if round_trip < self.validity() / 2 {
+            return Ok(());
+        }
+        let message = format!(
+            "the store takes {round_trip:.1?} to answer, which is too slow for a lease of {:?}: \
+             use a lease of {} s or more",
+            self.length,
+            round_trip.saturating_mul(5).as_secs() + 1
+        );
+        Err(Error::new(ErrorKind::Unreachable, message))
     }
 
     /// Whether a grant has enough time left to be worth handing over before the next renewal.

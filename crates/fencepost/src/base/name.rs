@@ -72,6 +72,10 @@ impl Namespace {
         Ok(Self(Some(text.into())))
     }
 
+    pub(crate) fn as_str(&self) -> Option<&str> {
+        self.0.as_deref()
+    }
+
     /// Checks a name that the caller wants to lock.
     pub(crate) fn name(&self, text: &str) -> Result<Name> {
         if text.is_empty() {

@@ -3,7 +3,6 @@
 use std::fmt;
 use std::time::Duration;
 
-use crate::base::ticket::Kind;
 use crate::base::token::Token;
 
 /// Who holds a name and who waits for it.
@@ -28,16 +27,6 @@ pub enum Mode {
     Shared,
     /// One permit of a semaphore.
     Permit,
-}
-
-impl Mode {
-    pub(crate) fn of(kind: Kind) -> Self {
-        match kind {
-            Kind::Mutex | Kind::Write => Self::Exclusive,
-            Kind::Read => Self::Shared,
-            Kind::Permit(_) => Self::Permit,
-        }
-    }
 }
 
 /// `exclusive`, `shared` or `permit`.
@@ -72,7 +61,7 @@ pub struct Participant {
     pub command: Option<String>,
     /// A semaphore's limit, as this participant gave it.
     pub limit: Option<u32>,
-    /// How long a holder has held. In its first second it may include the wait.
+    /// How long a holder has held. Until its first renewal, this may include its wait.
     pub held_for: Option<Duration>,
     /// The label that it gave.
     pub label: Option<String>,
@@ -88,12 +77,6 @@ pub struct Participant {
 }
 
 impl Participant {
-    /// One of our own tickets, of which only the kind is known so far.
-    pub(crate) fn of(kind: Kind, handle: impl Into<Vec<u8>>) -> Self {
-        let limit = if let Kind::Permit(limit) = kind { Some(limit.get()) } else { None };
-        Self { limit, ..Self::new(Mode::of(kind), handle) }
-    }
-
     /// A participant of which only the mode is known so far.
     pub(crate) fn new(mode: Mode, handle: impl Into<Vec<u8>>) -> Self {
         Self {

@@ -2,10 +2,13 @@
 
 use std::fmt;
 use std::num::NonZeroU32;
+use std::sync::Arc;
 use std::time::Duration;
 
 use crate::base::error::Error;
 use crate::base::name::Name;
+use crate::base::status::{Mode, Participant};
+use crate::base::token::Token;
 
 /// Names one ticket for good. The client chooses it, so that a lost reply can be settled.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -35,6 +38,11 @@ impl TicketId {
 
     pub(crate) fn is_detached(self) -> bool {
         self.serial & Self::DETACHED != 0
+    }
+
+    /// The id that comes so many after this one.
+    pub(crate) fn plus(self, count: usize) -> Self {
+        Self { serial: self.serial.wrapping_add(count as u64), ..self }
     }
 
     /// The id under which a revoked ticket keeps its place. Nobody renews it.
@@ -74,7 +82,25 @@ impl Kind {
     }
 }
 
-/// One request for one name.
+impl Mode {
+    pub(crate) fn of(kind: Kind) -> Self {
+        match kind {
+            Kind::Mutex | Kind::Write => Self::Exclusive,
+            Kind::Read => Self::Shared,
+            Kind::Permit(_) => Self::Permit,
+        }
+    }
+}
+
+impl Participant {
+    /// One of our own tickets, of which only the kind is known so far.
+    pub(crate) fn of(kind: Kind, handle: impl Into<Vec<u8>>) -> Self {
+        let limit = if let Kind::Permit(limit) = kind { Some(limit.get()) } else { None };
+        Self { limit, ..Self::new(Mode::of(kind), handle) }
+    }
+}
+
+/// One place in the queue of one name.
 #[derive(Clone, Debug)]
 pub(crate) struct Ticket {
     pub id: TicketId,
@@ -88,7 +114,21 @@ pub(crate) struct Ticket {
     pub other_limits: bool,
 }
 
+/// Tickets that hold, and that no client renews.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Detached {
+    /// The first one's.
+    pub id: TicketId,
+    pub tokens: Box<[Token]>,
+}
+
 impl Ticket {
+    /// This ticket and those for the further permits of its request, whose ids follow its own.
+    pub(crate) fn run_of(self, count: usize) -> impl Iterator<Item = Arc<Self>> {
+        let copies = std::iter::repeat_n(self, count).enumerate();
+        copies.map(|(index, ticket)| Arc::new(Self { id: ticket.id.plus(index), ..ticket }))
+    }
+
     /// Refuses to queue beside a ticket that has another limit for the same semaphore.
     pub(crate) fn check_beside(&self, other: Kind) -> Result<(), Error> {
         match (self.kind, other) {

@@ -1,12 +1,17 @@
 //! The fencing token.
 
+mod parse;
+
 use std::fmt;
+
+use serde::Serialize;
 
 /// A fencing token. Each exclusive grant of a name has a greater one than every earlier grant.
 ///
 /// It always fits an `i64`, so a `BIGINT` column can keep it. Tokens of different names, or from
-/// different stores, say nothing about each other.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+/// different stores, say nothing about each other. With serde it is a number.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+#[serde(transparent)]
 pub struct Token(i64);
 
 impl Token {
@@ -21,6 +26,7 @@ impl Token {
     }
 
     pub(crate) const ZERO: Self = Self(0);
+    pub(crate) const MAX: Self = Self(i64::MAX);
 }
 
 impl fmt::Display for Token {
@@ -38,16 +44,5 @@ impl From<Token> for u64 {
 impl From<Token> for i64 {
     fn from(token: Token) -> Self {
         token.0
-    }
-}
-
-/// Reads a token back from its [`Display`](fmt::Display) form, as in `FENCEPOST_TOKEN`.
-impl std::str::FromStr for Token {
-    type Err = crate::Error;
-
-    fn from_str(text: &str) -> crate::Result<Self> {
-        text.trim().parse().ok().and_then(Self::new).ok_or_else(|| {
-            crate::Error::invalid(format!("{text:?} is not a token: expected 0 to {}", i64::MAX))
-        })
     }
 }

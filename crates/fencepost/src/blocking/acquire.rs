@@ -59,6 +59,11 @@ impl Acquire {
         Self { inner: self.inner.timeout(timeout), ..self }
     }
 
+    /// Sheds load. See [`crate::Acquire::max_waiters`].
+    pub fn max_waiters(self, most: usize) -> Self {
+        Self { inner: self.inner.max_waiters(most), ..self }
+    }
+
     forward_options!();
 
     /// Blocks until the lock is held.
@@ -68,10 +73,9 @@ impl Acquire {
 
     /// Takes the lock, runs `work` on this thread, and releases the lock afterwards.
     ///
-    /// # Errors
-    ///
-    /// [`Lost`](crate::ErrorKind::Lost) if `work` succeeded but the lock was lost before its end.
-    /// A release that fails after that is not an error, since a retry would do the work twice.
+    /// Work that has finished has its result returned even if the lock was lost meanwhile, since a
+    /// retry would do it twice. The loss is logged and counted. To fail instead, end the work with
+    /// [`check`](Held::check).
     pub fn run<T, E: From<Error>>(self, work: impl FnOnce(Held) -> Result<T, E>) -> Result<T, E> {
         self.wait()?.run(work)
     }
@@ -98,6 +102,11 @@ impl LockAll {
     /// Gives up after this long for all the locks together. See [`crate::LockAll::timeout`].
     pub fn timeout(self, total: Duration) -> Self {
         Self { inner: self.inner.timeout(total), ..self }
+    }
+
+    /// Sheds load. See [`crate::Acquire::max_waiters`].
+    pub fn max_waiters(self, most: usize) -> Self {
+        Self { inner: self.inner.max_waiters(most), ..self }
     }
 
     forward_options!();

@@ -68,4 +68,20 @@ impl Semaphore {
     pub fn try_acquire(&self) -> TryAcquire {
         TryAcquire { inner: self.inner.try_acquire(), runtime: self.runtime.clone() }
     }
+
+    /// Waits for several permits, all or none. See [`crate::Semaphore::acquire_many`].
+    pub fn acquire_many(&self, permits: u32) -> Acquire {
+        Acquire { inner: self.inner.acquire_many(permits), runtime: self.runtime.clone() }
+    }
+
+    /// Takes several permits if they are all free and nobody waits.
+    pub fn try_acquire_many(&self, permits: u32) -> TryAcquire {
+        TryAcquire { inner: self.inner.try_acquire_many(permits), runtime: self.runtime.clone() }
+    }
+
+    /// Allows for callers with another limit. See [`crate::Semaphore::changing_limit`].
+    #[must_use]
+    pub fn changing_limit(self) -> Self {
+        Self { inner: self.inner.changing_limit(), ..self }
+    }
 }

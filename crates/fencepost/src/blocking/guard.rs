@@ -2,10 +2,12 @@
 
 use std::fmt;
 use std::ops::Deref;
+use std::time::Duration;
 
 use crate::base::error::{Error, Result};
 use crate::driver::Runtime;
 use crate::lock::guard::{Held, LockLint, warn_unless_released};
+use crate::lock::handle::Handle;
 use crate::lock::lock_all::MultiHeld;
 
 /// A blocking [`Guard`](crate::Guard). It dereferences to [`Held`].
@@ -40,11 +42,17 @@ impl Guard {
         Ok(Self { inner: self.runtime.wait(self.inner.downgrade())?, runtime: self.runtime })
     }
 
-    pub(super) fn run<T, E: From<Error>>(
-        self,
-        work: impl FnOnce(Held) -> Result<T, E>,
-    ) -> Result<T, E> {
-        conclude(work(self.held()), self.check(), self.release())
+    /// Keeps the lock for this long with no process. See [`crate::Guard::detach`].
+    pub fn detach(self, duration: Duration) -> Result<Handle> {
+        self.runtime.wait(self.inner.detach(duration))
+    }
+
+    /// Runs `work` on this thread, and then releases the lock, as [`Acquire::run`](super::Acquire::run).
+    pub fn run<T, E: From<Error>>(self, work: impl FnOnce(Held) -> Result<T, E>) -> Result<T, E> {
+        self.check()?;
+        let outcome = work(self.held());
+        warn_unless_released(self.release());
+        outcome
     }
 }
 
@@ -63,20 +71,39 @@ impl MultiGuard {
         self,
         work: impl FnOnce(MultiHeld) -> Result<T, E>,
     ) -> Result<T, E> {
-        conclude(work(self.held()), self.check(), self.release())
+        self.check()?;
+        let outcome = work(self.held());
+        warn_unless_released(self.release());
+        outcome
     }
 }
 
-/// Blocking work cannot be stopped at a loss, so the loss is reported after it.
-fn conclude<T, E: From<Error>>(
-    outcome: Result<T, E>,
-    held_throughout: Result<()>,
-    released: Result<()>,
-) -> Result<T, E> {
-    let value = outcome?;
-    held_throughout?;
-    warn_unless_released(released);
-    Ok(value)
+impl Held {
+    /// Blocks this thread until the lock is lost, and gives the reason, or `None` after `timeout`.
+    /// It is [`lost`](Self::lost) for code with no runtime.
+    pub fn wait_lost(&self, timeout: Duration) -> Option<Error> {
+        let held = self.clone();
+        wait_at_most(timeout, &self.runtime(), async move { held.lost().await });
+        self.check().err()
+    }
+}
+
+impl MultiHeld {
+    /// As [`Held::wait_lost`], for any of the locks.
+    pub fn wait_lost(&self, timeout: Duration) -> Option<Error> {
+        let (all, (_, first)) = (self.clone(), self.iter().next()?);
+        wait_at_most(timeout, &first.runtime(), async move { all.lost().await });
+        self.check().err()
+    }
+}
+
+/// A runtime that has stopped ends the wait, and has ended its locks too.
+fn wait_at_most(
+    timeout: Duration,
+    runtime: &Runtime,
+    lost: impl Future<Output = Error> + Send + 'static,
+) {
+    let _ = runtime.wait(async move { Ok(tokio::time::timeout(timeout, lost).await) });
 }
 
 impl Deref for Guard {

@@ -21,19 +21,22 @@
 //! ```
 //!
 //! A thread cannot be stopped from outside, so work goes on after its lock is lost. Call
-//! [`check`](crate::Held::check) between its steps.
+//! [`check`](crate::Held::check) between its steps, or sleep by
+//! [`wait_lost`](crate::Held::wait_lost).
 //!
 //! Inside an async runtime, these calls do not panic, but they block that thread like any other
 //! blocking call. Dropping a value never blocks.
 
 mod acquire;
 mod client;
+mod election;
 mod faces;
 mod guard;
 mod once;
 
 pub use self::acquire::{Acquire, LockAll, TryAcquire};
-pub use self::client::{Client, ClientBuilder};
+pub use self::client::{Break, Client, ClientBuilder};
+pub use self::election::{Campaign, Election, Leadership};
 pub use self::faces::{Mutex, RwLock, Semaphore};
 pub use self::guard::{Guard, MultiGuard};
 pub use self::once::{Interrupted, Once};

@@ -19,8 +19,9 @@ impl Client {
     /// It changes nothing, so it can be dropped at any point.
     pub async fn status(&self, name: impl AsRef<str>) -> Result<Status> {
         let name = self.namespace().listed_name(name.as_ref())?;
-        let queue = self.driver().inspect(&name, Extent::Everyone).await?;
-        Ok(self.status_of(&name, queue))
+        let queue = self.driver().inspect(&name, Extent::Everyone).await;
+        Ok(self
+            .status_of(&name, queue.map_err(|error| error.about(self.namespace().strip(&name)))?))
     }
 
     /// The status of every name that starts with `prefix` and that a fencepost client holds or
@@ -72,7 +73,8 @@ impl Client {
         Ok(best)
     }
 
-    fn status_of(&self, name: &Name, Queue { holders, waiters }: Queue) -> Status {
+    fn status_of(&self, name: &Name, Queue { holders, mut waiters }: Queue) -> Status {
+        waiters.iter_mut().for_each(|waiter| waiter.held_for = None);
         Status { name: self.namespace().strip(name).to_owned(), holders, waiters }
     }
 }

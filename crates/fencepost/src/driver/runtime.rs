@@ -14,7 +14,7 @@ use crate::base::error::{Error, ErrorKind, Result};
 #[derive(Clone, Debug)]
 pub(crate) struct Runtime {
     handle: Handle,
-    thread: Option<Arc<oneshot::Sender<()>>>,
+    _thread: Option<Arc<oneshot::Sender<()>>>,
 }
 
 impl Runtime {
@@ -37,27 +37,16 @@ impl Runtime {
             .map_err(|error| {
                 Error::new(ErrorKind::Store, format!("cannot start the client's thread: {error}"))
             })?;
-        Ok(Self { handle, thread: Some(Arc::new(alive)) })
+        Ok(Self { handle, _thread: Some(Arc::new(alive)) })
     }
 
     /// The application's runtime.
     pub(crate) fn shared(handle: Handle) -> Self {
-        Self { handle, thread: None }
+        Self { handle, _thread: None }
     }
 
     pub(crate) fn handle(&self) -> &Handle {
         &self.handle
-    }
-
-    /// Awaits `call` here, so that its sockets and tasks belong to this runtime.
-    pub(crate) async fn run<T: Send + 'static>(
-        &self,
-        call: impl Future<Output = Result<T>> + Send + 'static,
-    ) -> Result<T> {
-        match self.thread {
-            Some(_) => self.handle.spawn(call).await.map_err(|_| Error::closed())?,
-            None => call.await,
-        }
     }
 
     /// Blocks the calling thread for `call`. A plain channel works inside another runtime too.

@@ -1,5 +1,5 @@
-//! All of a client's tickets, with their timers and lanes. It does no I/O: time and replies are
-//! passed in, and batches come out.
+//! All of a client's tickets, with their timers and send queues. It does no I/O: time and replies
+//! are passed in, and batches come out.
 
 #[cfg(test)]
 mod tests;
@@ -8,48 +8,44 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::send_queue::{Duty, Lane, LaneId};
-use super::state::{Caller, Entry, Sequel, Stage};
-use super::watch::{Ending, Link, Slot};
-use super::{Ack, Order, Shared};
+use super::send_queue::{Call, QueueId, Role, SendQueues, first_if_all};
+use super::shared::{ATTEMPTS, Ack, Shared};
+use super::state::{Caller, FollowUp, SendState, TicketState};
+use super::waiters::Waiters;
+use super::watch::{Ending, TicketWatch};
 use crate::base::clock::Moment;
 use crate::base::error::{Error, Result};
 use crate::base::ticket::{Ticket, TicketId};
 use crate::base::{lease, telemetry};
 use crate::store::{Capabilities, Event, Op, Renewal, Request, Standing};
 
-pub(super) struct Book {
+pub(super) struct TicketTable {
     shared: Arc<Shared>,
-    limits: Capabilities,
-    last_id: TicketId,
-    /// Boxed, since rising keys leave the tree's nodes half empty.
-    entries: BTreeMap<u64, Box<Entry>>,
+    capabilities: Capabilities,
+    next_id: TicketId,
+    /// By a key, which for this client's own tickets is the first one's serial. Boxed, since
+    /// rising keys leave the tree's nodes half empty.
+    entries: BTreeMap<u64, Box<TicketState>>,
     timers: BTreeSet<(Moment, u64)>,
-    lanes: BTreeMap<LaneId, Lane>,
+    waiters: Waiters,
+    queues: SendQueues,
 }
 
-/// A call to make, whose results go back to the book with it.
-pub(super) struct Call<T> {
-    pub batch: Vec<T>,
-    pub timeout: Duration,
-    lane: LaneId,
-    sent: Moment,
-}
-
-pub(super) enum NextCall {
+pub(super) enum TicketCall {
     Apply(Call<Request>),
     Renew(Call<Renewal>),
 }
 
-impl Book {
+impl TicketTable {
     pub(super) fn new(shared: Arc<Shared>, client: u64) -> Self {
         Self {
-            limits: shared.store.capabilities(),
+            capabilities: shared.store.capabilities(),
+            queues: SendQueues::new(shared.clone(), client),
             shared,
-            last_id: TicketId { client, serial: 0 },
+            next_id: TicketId { client, serial: 1 },
             entries: BTreeMap::new(),
             timers: BTreeSet::new(),
-            lanes: BTreeMap::new(),
+            waiters: Waiters::default(),
         }
     }
 
@@ -57,28 +53,50 @@ impl Book {
         self.entries.is_empty()
     }
 
-    pub(super) fn join(&mut self, order: Order, link: Link, now: Moment) {
-        let Order { name, kind, label, expire_after, wait } = order;
-        let lease = lease::capped(self.shared.lease, expire_after);
-        let ticket = Ticket { id: self.next_id(), name, kind, lease, label, other_limits: false };
-        self.insert(ticket, Caller { link, wait, expire_after }, now);
+    pub(super) fn join(&mut self, caller: Caller, now: Moment) {
+        let request = &caller.watch.request;
+        if request.waits() && self.waiters.count(&request.name) >= request.max_waiters {
+            caller.watch.end(Ending::QueueFull);
+        } else {
+            self.enqueue(caller, now);
+        }
     }
 
-    pub(super) fn leave(&mut self, slot: &Slot, ack: Ack, now: Moment) {
-        if let Some(ticket) = slot.removed_ticket() {
-            self.leave_revoked(&ticket, now);
-            return drop(ack.send(Err(slot.error(Ending::Removed))));
+    pub(super) fn poll(&mut self, watch: &TicketWatch, now: Moment) {
+        self.update(watch.key(), now, |entry| entry.check(true));
+    }
+
+    pub(super) fn leave(&mut self, watch: &TicketWatch, ack: Ack, now: Moment) {
+        // If it was revoked, its place need not be kept now that its holder has stopped.
+        if let Some(id) = watch.removed_id() {
+            let ticket = watch.request.ticket(id.revoked(), self.shared.lease);
+            self.remove(ticket, watch.request.permits as usize, None, now);
+            return drop(ack.send(Err(watch.error(Ending::Removed))));
         }
-        // Expiry first, since a waiter that has lapsed moves to a new serial.
-        self.update(slot.serial(), now, |_| ());
-        if !self.entries.contains_key(&slot.serial()) {
+        // Expiry first, since a waiter that has lapsed moves to a new key.
+        self.update(watch.key(), now, |_| ());
+        if !self.entries.contains_key(&watch.key()) {
             return drop(ack.send(Ok(())));
         }
-        self.update(slot.serial(), now, |entry| entry.leave(ack, now));
+        self.update(watch.key(), now, |entry| entry.leave(ack, now));
     }
 
-    pub(super) fn downgrade(&mut self, slot: &Slot, ack: Ack, now: Moment) {
-        self.update(slot.serial(), now, |entry| entry.downgrade(ack));
+    /// Removes tickets that serve nobody here. With an `ack`, they are a detached holder's.
+    pub(super) fn remove(&mut self, first: Ticket, count: usize, ack: Option<Ack>, now: Moment) {
+        let key = self.take_ids(1).serial;
+        self.insert(key, TicketState::leaving(&self.shared, first, count, ack, now), now);
+    }
+
+    pub(super) fn downgrade(&mut self, watch: &TicketWatch, ack: Ack, now: Moment) {
+        self.change_holder(watch, ack, now, |entry, ack| entry.downgrade(ack, now));
+    }
+
+    pub(super) fn detach(&mut self, watch: &TicketWatch, to: Box<Ticket>, ack: Ack, now: Moment) {
+        self.change_holder(watch, ack, now, |entry, ack| entry.detach(to, ack, now));
+    }
+
+    pub(super) fn forget(&mut self, watch: &TicketWatch, now: Moment) {
+        self.update(watch.key(), now, |entry| entry.finish(Ok(())));
     }
 
     pub(super) fn end_waiters(&mut self, now: Moment) {
@@ -91,46 +109,49 @@ impl Book {
     }
 
     pub(super) fn event(&mut self, event: Event, now: Moment) {
+        let id = match event {
+            Event::Granted(id, _) | Event::Check(id) | Event::Gone(id) => id,
+            Event::Missed => return self.update_all(now, |entry| entry.check(false)),
+            Event::Reconnected => return self.update_all(now, |entry| entry.check(true)),
+        };
+        let Some((&key, entry)) = self.entries.range(..=id.serial).next_back() else { return };
+        let Some(index) = entry.index_of(id) else { return };
         let shared = self.shared.clone();
         match event {
-            Event::Granted(id, _) | Event::Check(id) | Event::Gone(id)
-                if id.client != self.last_id.client => {}
-            Event::Granted(id, token) => self.update(id.serial, now, |entry| {
-                entry.granted(token, now, shared.terms(entry.ticket.lease));
-            }),
-            Event::Check(id) => self.update(id.serial, now, |entry| entry.check(true)),
-            Event::Gone(id) => self.transition(id.serial, now, |entry| entry.removed(now)),
-            Event::Missed => self.update_all(now, |entry| entry.check(false)),
-            Event::Reconnected => self.update_all(now, |entry| entry.check(true)),
+            Event::Granted(_, token) => {
+                self.update(key, now, |entry| entry.announced(index, token, now, &shared));
+            }
+            Event::Gone(_) => self.transition(key, now, |entry| entry.reported_gone(now)),
+            _ => self.update(key, now, |entry| entry.check(true)),
         }
     }
 
     /// Fires the timers that are due.
     pub(super) fn tick(&mut self, now: Moment) {
-        while let Some(&(_, serial)) = self.timers.first().filter(|(due, _)| *due <= now) {
-            self.update(serial, now, |_| ());
+        while let Some(&(_, key)) = self.timers.first().filter(|(due, _)| *due <= now) {
+            self.update(key, now, |_| ());
         }
     }
 
     /// When `tick` or `next_call` next has something to do.
     pub(super) fn wake_at(&self) -> Moment {
-        let timer = self.timers.first().map_or(Moment::NEVER, |(due, _)| *due);
-        self.lanes.values().map(Lane::ready_at).fold(timer, Moment::min)
+        self.timers.first().map_or(Moment::NEVER, |(due, _)| *due).min(self.queues.wake_at())
     }
 
-    pub(super) fn next_call(&mut self, now: Moment) -> Option<NextCall> {
-        let shared = self.shared.clone();
+    pub(super) fn next_call(&mut self, now: Moment) -> Option<TicketCall> {
         loop {
-            let (&lane, _) = self.lanes.iter().find(|(_, lane)| lane.ready_at() <= now)?;
-            let call = match lane.duty {
-                Duty::Renew => self
-                    .gather(lane, self.limits.renewals, now, |entry| entry.next_renewal(now))
-                    .map(NextCall::Renew),
-                Duty::Work => self
-                    .gather(lane, self.limits.batch, now, |entry| {
-                        entry.request(now, shared.terms(entry.ticket.lease))
-                    })
-                    .map(NextCall::Apply),
+            let queue = self.queues.ready(now)?;
+            let shared = self.shared.clone();
+            let call = if queue.role == Role::Renewals {
+                self.gather(queue, self.capabilities.renewals, now, |entry, _, batch| {
+                    entry.write_renewals(batch, now);
+                })
+                .map(TicketCall::Renew)
+            } else {
+                self.gather(queue, self.capabilities.batch, now, |entry, first_for, batch| {
+                    entry.write_requests(batch, first_for, now, &shared);
+                })
+                .map(TicketCall::Apply)
             };
             if call.is_some() {
                 return call;
@@ -144,167 +165,226 @@ impl Book {
         results: Vec<Result<Standing>>,
         now: Moment,
     ) {
-        let shared = self.shared.clone();
         // A join that is refused is not sent again, so other names need not back off for it.
         let faults = call.batch.iter().zip(&results).map(|(request, result)| {
             let joins = matches!(request.op, Op::Join { .. });
             result.as_ref().err().filter(|error| error.is_outage() || !joins)
         });
-        self.end_call(call.lane, first_if_all(faults), now);
-        for (request, result) in call.batch.into_iter().zip(results) {
-            self.transition(request.ticket.id.serial, now, |entry| {
-                entry.work = Stage::Idle;
-                match result {
-                    Ok(standing) => {
-                        entry.answered(request.op, standing, now, shared.terms(entry.ticket.lease))
-                    }
-                    Err(error) => {
-                        entry.failed(request.op, error, now);
-                        Sequel::None
-                    }
-                }
+        self.end_call(&call, first_if_all(faults), now);
+        let shared = self.shared.clone();
+        for (key, request, results) in by_entry(&call, &results) {
+            self.transition(key, now, |entry| {
+                entry.work = SendState::Idle;
+                entry.applied(request.op, results, now, &shared)
             });
         }
     }
 
     pub(super) fn renewed(&mut self, call: Call<Renewal>, results: Vec<Result<bool>>, now: Moment) {
-        self.end_call(call.lane, first_if_all(results.iter().map(|it| it.as_ref().err())), now);
+        self.end_call(&call, first_if_all(results.iter().map(|it| it.as_ref().err())), now);
         if results.iter().any(Result::is_err) {
             telemetry::renewal_failed(self.shared.store.kind());
         }
-        for (renewal, result) in call.batch.into_iter().zip(results) {
-            self.transition(renewal.ticket.id.serial, now, |entry| {
-                entry.renewal = Stage::Idle;
-                entry.renewed(result, (call.sent, renewal.lease), now)
+        for (key, renewal, results) in by_entry(&call, &results) {
+            self.transition(key, now, |entry| {
+                entry.renewal = SendState::Idle;
+                entry.renewed(results, renewal, call.sent, now)
             });
         }
     }
 
-    /// Takes up to `most` tickets from a lane, leaving out those that no longer need sending.
+    /// Takes the answer to a call that was counted as failed. It counts while the tickets are valid.
+    pub(super) fn renewed_late(
+        &mut self,
+        call: Call<Renewal>,
+        results: Vec<Result<bool>>,
+        now: Moment,
+    ) {
+        if results.iter().any(Result::is_ok) {
+            self.queues.answered(&call, now);
+        }
+        for (key, renewal, results) in by_entry(&call, &results) {
+            self.transition(key, now, |entry| entry.renewed(results, renewal, call.sent, now));
+        }
+    }
+
+    /// Fills a batch from a queue, leaving out what no longer needs sending. An entry's tickets
+    /// stay together, even if that overfills it.
     fn gather<T>(
         &mut self,
-        lane: LaneId,
+        queue: QueueId,
         most: usize,
         now: Moment,
-        take: impl Fn(&mut Entry) -> Option<T>,
+        write: impl Fn(&mut TicketState, Option<Duration>, &mut Vec<T>),
     ) -> Option<Call<T>> {
-        let mut batch = Vec::new();
+        let (mut keys, mut batch) = (Vec::new(), Vec::new());
         while batch.len() < most
-            && let Some(serial) = self.lanes.get_mut(&lane)?.queue.pop_front()
+            && let Some(key) = self.queues.pop(queue)
         {
-            self.update(serial, now, |entry| {
-                let item = take(entry);
-                *stage(entry, lane.duty) =
-                    if item.is_some() { Stage::InFlight } else { Stage::Idle };
-                batch.extend(item);
+            let waiter = self.entries.get(&key).filter(|entry| entry.place().is_some());
+            let first_for = waiter.and_then(|it| self.waiters.first_for(it.name(), key, now));
+            self.update(key, now, |entry| {
+                write(entry, first_for, &mut batch);
+                let is_sent = batch.len() > keys.len();
+                *entry.send_state(queue.role) =
+                    if is_sent { SendState::InFlight } else { SendState::Idle };
+                keys.resize(batch.len(), key);
             });
         }
-        if batch.is_empty() {
-            return None;
-        }
-        let timeout = self.lanes.get_mut(&lane)?.start_call();
-        Some(Call { batch, timeout, lane, sent: now })
+        self.queues.start_call(queue, (keys, batch), now)
     }
 
-    fn end_call(&mut self, id: LaneId, failure: Option<&Error>, now: Moment) {
-        let Some(lane) = self.lanes.get_mut(&id) else { return };
-        let first_failure = lane.end_call(failure.is_none(), now, self.last_id.client);
-        if let Some(error) = failure.filter(|_| first_failure) {
-            tracing::warn!(%error, duty = ?id.duty, "a request to the store failed");
+    fn end_call<T>(&mut self, call: &Call<T>, failure: Option<&Error>, now: Moment) {
+        let is_first_failure = self.queues.end_call(call, failure, now);
+        if let Some(error) = failure.filter(|_| is_first_failure) {
+            tracing::warn!(%error, about = ?call.queue.role, "a request to the store failed");
         }
     }
 
-    fn next_id(&mut self) -> TicketId {
-        self.last_id.serial += 1;
-        self.last_id
+    fn take_ids(&mut self, count: u32) -> TicketId {
+        let next = self.next_id.plus(count as usize);
+        std::mem::replace(&mut self.next_id, next)
     }
 
-    fn insert(&mut self, ticket: Ticket, caller: Caller, now: Moment) {
-        let serial = ticket.id.serial;
-        let shard = self.shared.store.shard(&ticket.name);
-        let terms = self.shared.terms(ticket.lease);
-        self.entries.insert(serial, Box::new(Entry::new(ticket, shard, caller, terms)));
-        self.update(serial, now, |_| ());
+    fn enqueue(&mut self, caller: Caller, now: Moment) {
+        let request = &caller.watch.request;
+        let id = self.take_ids(request.permits);
+        let first = request.ticket(id, lease::capped(self.shared.lease, request.expire_after));
+        caller.watch.set_key(id.serial);
+        self.insert(id.serial, TicketState::joining(&self.shared, first, caller, now), now);
     }
 
-    /// For a holder that has stopped, and whose ticket was gone. If that is because it was revoked,
-    /// its place need not be kept until the lease ends.
-    fn leave_revoked(&mut self, ticket: &Ticket, now: Moment) {
-        let ticket = Ticket { id: ticket.id.revoked(), ..ticket.clone() };
-        let (serial, shard) = (ticket.id.serial, self.shared.store.shard(&ticket.name));
-        let terms = self.shared.terms(ticket.lease);
-        self.entries.insert(serial, Box::new(Entry::leaving(ticket, shard, terms, now)));
-        self.update(serial, now, |_| ());
+    /// Queues a waiter afresh, unless it keeps losing its place to a store that is up but slow.
+    fn requeue(&mut self, mut caller: Caller, shard: u32, now: Moment) {
+        let request = &caller.watch.request;
+        let terms = self.shared.terms(lease::capped(self.shared.lease, request.expire_after));
+        let answered_at = self.queues.answered_at(QueueId { role: Role::Tickets, shard });
+        let is_up = now < answered_at + terms.length() * 2;
+        match terms.check_round_trip(self.shared.round_trip()) {
+            Err(error) if is_up && caller.slow_turns + 1 == ATTEMPTS => {
+                return caller.watch.end(Ending::Failed(error));
+            }
+            Err(_) if is_up => caller.slow_turns += 1,
+            _ => caller.slow_turns = 0,
+        }
+        tracing::debug!(name = %caller.watch.request.name, "lost its place, and queues afresh");
+        self.enqueue(caller, now);
     }
 
-    fn update_all(&mut self, now: Moment, change: impl Fn(&mut Entry)) {
-        for serial in self.entries.keys().copied().collect::<Vec<_>>() {
-            self.update(serial, now, &change);
+    fn insert(&mut self, key: u64, entry: TicketState, now: Moment) {
+        self.entries.insert(key, Box::new(entry));
+        self.update(key, now, |_| ());
+    }
+
+    /// Answers at once if the watch's ticket no longer holds.
+    fn change_holder(
+        &mut self,
+        watch: &TicketWatch,
+        ack: Ack,
+        now: Moment,
+        change: impl FnOnce(&mut TicketState, Ack),
+    ) {
+        self.update(watch.key(), now, |_| ());
+        match self.entries.get(&watch.key()) {
+            Some(entry) if entry.holds() => self.update(watch.key(), now, |it| change(it, ack)),
+            _ => drop(ack.send(watch.cut_short(watch.ending().unwrap_or(Ending::Closed)))),
         }
     }
 
-    fn update(&mut self, serial: u64, now: Moment, change: impl FnOnce(&mut Entry)) {
-        self.transition(serial, now, |entry| {
+    fn update_all(&mut self, now: Moment, change: impl Fn(&mut TicketState)) {
+        for key in self.entries.keys().copied().collect::<Vec<_>>() {
+            self.update(key, now, &change);
+        }
+    }
+
+    fn update(&mut self, key: u64, now: Moment, change: impl FnOnce(&mut TicketState)) {
+        self.transition(key, now, |entry| {
             change(entry);
-            Sequel::None
+            FollowUp::None
         });
     }
 
     /// The one way in which an entry changes: expire it, change it, and schedule what it needs.
-    fn transition(&mut self, serial: u64, now: Moment, change: impl FnOnce(&mut Entry) -> Sequel) {
-        let Some(entry) = self.entries.get_mut(&serial) else { return };
-        let ticket = entry.ticket.clone();
-        let sequels = [entry.expire(now), change(entry)];
+    fn transition(
+        &mut self,
+        key: u64,
+        now: Moment,
+        change: impl FnOnce(&mut TicketState) -> FollowUp,
+    ) {
+        let Some(entry) = self.entries.get_mut(&key) else { return };
+        let shard = entry.shard;
+        let queue = |role| QueueId { role, shard };
+        let follow_ups = [entry.expire(now), change(entry)];
+        if entry.patience_ends() <= now {
+            entry.lose_patience(self.queues.answered_at(queue(Role::Tickets)), now);
+        }
 
-        let mut timer = entry.deadline();
-        for (duty, due) in [(Duty::Work, entry.work_at()), (Duty::Renew, entry.renew_at())] {
-            if *stage(entry, duty) != Stage::Idle {
-                continue;
+        let places = [entry.filed_at, entry.place()];
+        entry.filed_at = places[1];
+        let firsts = (places[0] != places[1])
+            .then(|| self.waiters.relocate(entry.name(), key, places, now))
+            .unwrap_or_default();
+
+        let mut timer = entry.deadline().min(entry.patience_ends());
+        for (role, due) in [(Role::Tickets, entry.work_at()), (Role::Renewals, entry.renew_at())] {
+            match entry.send_state(role) {
+                state @ SendState::Idle if due <= now => {
+                    *state = SendState::Queued;
+                    self.queues.push(queue(role), key);
+                }
+                SendState::Idle => timer = timer.min(due),
+                SendState::Queued | SendState::InFlight => {}
             }
-            if due > now {
-                timer = timer.min(due);
-                continue;
-            }
-            *stage(entry, duty) = Stage::Queued;
-            let most_in_flight = if duty == Duty::Work { self.limits.in_flight } else { 1 };
-            let lane = self.lanes.entry(LaneId { duty, shard: entry.shard });
-            let lease = || self.shared.terms(self.shared.lease).length();
-            lane.or_insert_with(|| Lane::new(most_in_flight, lease())).queue.push_back(serial);
         }
         if entry.is_done() {
             timer = Moment::NEVER;
         }
         if timer != entry.timer {
-            self.timers.remove(&(std::mem::replace(&mut entry.timer, timer), serial));
+            self.timers.remove(&(std::mem::replace(&mut entry.timer, timer), key));
             if timer != Moment::NEVER {
-                self.timers.insert((timer, serial));
+                self.timers.insert((timer, key));
             }
         }
         if entry.is_done() {
-            self.entries.remove(&serial);
+            self.entries.remove(&key);
         }
 
-        for sequel in sequels {
-            match sequel {
-                Sequel::None => {}
-                Sequel::Rejoin(caller) => {
-                    let ticket = Ticket { id: self.next_id(), ..Ticket::clone(&ticket) };
-                    self.insert(ticket, caller, now);
-                }
-                Sequel::LeaveRevoked => self.leave_revoked(&ticket, now),
+        self.follow_first(firsts);
+        for follow_up in follow_ups {
+            match follow_up {
+                FollowUp::None => {}
+                FollowUp::Requeue(caller) => self.requeue(caller, shard, now),
+                FollowUp::Remove(first, count) => self.remove(*first, count, None, now),
             }
         }
     }
-}
 
-/// A call has failed only if each of its requests has.
-fn first_if_all<'a>(mut faults: impl Iterator<Item = Option<&'a Error>>) -> Option<&'a Error> {
-    faults.next()?.filter(|_| faults.all(|fault| fault.is_some()))
-}
-
-fn stage(entry: &mut Entry, duty: Duty) -> &mut Stage {
-    match duty {
-        Duty::Work => &mut entry.work,
-        Duty::Renew => &mut entry.renewal,
+    /// Has a name's first waiter poll, if its store wants to know and has not been told. The poll
+    /// is queued directly, since a chain of waiters that expire must not recurse.
+    fn follow_first(&mut self, [before, after]: [Option<u64>; 2]) {
+        if let Some(former) =
+            before.filter(|_| before != after).and_then(|it| self.entries.get_mut(&it))
+        {
+            former.sent_as_first = false;
+        }
+        if let Some(key) = after
+            && let Some(first) = self.entries.get_mut(&key)
+            && first.became_first()
+            && first.work == SendState::Idle
+        {
+            first.work = SendState::Queued;
+            self.queues.push(QueueId { role: Role::Tickets, shard: first.shard }, key);
+        }
     }
+}
+
+/// Each entry of a call, with its first request and all of its results.
+fn by_entry<'a, R, T>(
+    call: &'a Call<R>,
+    results: &'a [T],
+) -> impl Iterator<Item = (u64, &'a R, &'a [T])> {
+    call.keys.chunk_by(u64::eq).scan(0, move |next, keys| {
+        let start = std::mem::replace(next, *next + keys.len());
+        Some((keys[0], call.batch.get(start)?, results.get(start..*next)?))
+    })
 }

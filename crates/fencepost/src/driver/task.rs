@@ -1,33 +1,76 @@
-//! The driver's task: it feeds the book with commands, events, replies and time, and makes the
-//! calls that the book asks for.
+//! The driver's task: it feeds the tables with commands, events, replies and time, and makes the
+//! calls that they ask for. All of the driver's I/O is here.
 
+use std::collections::HashMap;
 use std::pin::pin;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use futures_util::StreamExt;
+use futures_util::future::{AbortHandle, BoxFuture, abortable};
 use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::table::{Book, Call, NextCall};
-use super::{Ack, Command, PATIENCE, Shared, one_each, within};
+use super::jobs::{Answer, Job, JobRequest, JobTable};
+use super::send_queue::Call;
+use super::shared::{Ack, Shared};
+use super::state::Caller;
+use super::table::{TicketCall, TicketTable};
+use super::watch::TicketWatch;
 use crate::base::clock::{Clock, Moment};
-use crate::base::error::Result;
+use crate::base::error::{Error, Result};
+use crate::base::ticket::Ticket;
+use crate::base::timeout::{PATIENCE, no_answer, within};
 use crate::store::{Event, Renewal, Request, Standing};
 
 /// The runtime's timers stand still while the machine is suspended, and our clock does not. This
 /// bounds how long a loss goes unannounced after a resume.
 const LONGEST_SLEEP: Duration = Duration::from_millis(250);
-/// Commands or events taken in one go, so that a flood of either cannot starve renewals.
-const GULP: usize = 1024;
+/// Commands or events taken in one turn, so that a flood of either cannot starve renewals.
+const PER_TURN: usize = 1024;
 /// The first command cuts the first yield short, and the others leave time for other threads.
 const YIELDS: usize = 4;
+
+pub(super) enum Command {
+    Join(Caller),
+    Poll(Arc<TicketWatch>),
+    Leave(Arc<TicketWatch>, Ack),
+    Downgrade(Arc<TicketWatch>, Ack),
+    Detach(Arc<TicketWatch>, Box<Ticket>, Ack),
+    /// The caller has the handle of its detached ticket.
+    Forget(Arc<TicketWatch>),
+    /// The first of so many detached tickets.
+    LeaveDetached(Box<Ticket>, usize, Ack),
+    Job(Job),
+    /// Ends the waiters, and refuses later joins. Holders go on.
+    Drain,
+    Close(Ack),
+}
+
+type Renewing = BoxFuture<'static, Result<Vec<Result<bool>>>>;
 
 enum Reply {
     Applied(Call<Request>, Vec<Result<Standing>>),
     Renewed(Call<Renewal>, Vec<Result<bool>>),
+    /// It counts as failed, so that another is sent, but its answer is still wanted.
+    Overdue(Call<Renewal>, Renewing),
+    Job(Call<JobRequest>, Vec<Result<Answer>>),
+}
+
+enum NextCall {
+    Tickets(TicketCall),
+    Job(Call<JobRequest>),
+}
+
+struct Task {
+    tickets: TicketTable,
+    jobs: JobTable,
+    draining: bool,
+    /// Callers of `close`.
+    closers: Vec<Ack>,
+    /// Every handle is gone.
+    orphaned: bool,
 }
 
 pub(super) async fn run(
@@ -36,66 +79,129 @@ pub(super) async fn run(
     mut commands: UnboundedReceiver<Command>,
     mut events: UnboundedReceiver<Event>,
 ) {
-    let clock = &shared.clock;
-    let mut book = Book::new(shared.clone(), client);
-    let mut calls = FuturesUnordered::new();
+    let (shared, clock) = (&shared, &shared.clock);
+    let (tickets, jobs) =
+        (TicketTable::new(shared.clone(), client), JobTable::new(shared.clone(), client));
+    let mut task = Task { tickets, jobs, draining: false, closers: Vec::new(), orphaned: false };
+    let (mut calls, mut overdue) = (FuturesUnordered::new(), FuturesUnordered::new());
+    // One for each shard at most, which is given up once a later renewal has got through.
+    let mut overdue_shards = HashMap::<u32, AbortHandle>::new();
     let (mut new_commands, mut new_events) = (Vec::new(), Vec::new());
-    let mut timer = pin!(sleep(Duration::ZERO));
-    let mut timer_at = Moment::ZERO;
-    let mut closing = Closing::default();
+    let (mut timer, mut timer_at) = (pin!(sleep(Duration::ZERO)), Moment::ZERO);
+    let mut give_up_at = None;
 
-    while !(closing.has_begun() && book.is_empty()) {
+    while !(task.is_closing() && task.tickets.is_empty()) {
         tokio::select! {
             biased;
             () = &mut timer, if timer_at != Moment::NEVER => timer_at = Moment::NEVER,
+            Some(Ok((call, reply))) = overdue.next() => {
+                let call: Call<Renewal> = call;
+                overdue_shards.remove(&call.queue.shard);
+                let results = one_each(shared, reply, &call);
+                task.tickets.renewed_late(call, results, clock.now());
+            }
             Some(reply) = calls.next() => match reply {
                 Reply::Applied(call, results) => {
                     let answered = call.batch.len();
-                    book.applied(call, results, clock.now());
+                    task.tickets.applied(call, results, clock.now());
                     gather(&commands, answered).await;
                 }
-                Reply::Renewed(call, results) => book.renewed(call, results, clock.now()),
+                Reply::Renewed(call, results) => {
+                    if results.iter().any(Result::is_ok) {
+                        overdue_shards.remove(&call.queue.shard).inspect(AbortHandle::abort);
+                    }
+                    task.tickets.renewed(call, results, clock.now());
+                }
+                Reply::Overdue(call, renewing) => {
+                    let results = one_each(shared, Err(no_answer(call.timeout)), &call);
+                    task.tickets.renewed(call.clone(), results, clock.now());
+                    overdue_shards.entry(call.queue.shard).or_insert_with(|| {
+                        let left = shared.lease_in_force().saturating_sub(call.timeout);
+                        let (late, abort) = abortable(within(left, renewing).map(|it| (call, it)));
+                        overdue.push(late);
+                        abort
+                    });
+                }
+                Reply::Job(call, results) => {
+                    let answered = call.batch.len();
+                    task.jobs.answered(call, results, clock.now());
+                    gather(&commands, answered).await;
+                }
             },
-            1.. = events.recv_many(&mut new_events, GULP) => {}
-            count = commands.recv_many(&mut new_commands, GULP), if !closing.orphaned => {
-                closing.orphaned = count == 0;
+            1.. = events.recv_many(&mut new_events, PER_TURN) => {}
+            count = commands.recv_many(&mut new_commands, PER_TURN), if !task.orphaned => {
+                task.orphaned = count == 0;
             }
         }
+        // Whatever woke the task, no grant waits for a quieter turn, and commands share a batch.
+        new_events.extend(std::iter::from_fn(|| events.try_recv().ok()).take(PER_TURN));
+        new_commands.extend(std::iter::from_fn(|| commands.try_recv().ok()).take(PER_TURN));
         let now = clock.now();
-        // What has arrived meanwhile shares the next batch.
-        new_commands.extend(std::iter::from_fn(|| commands.try_recv().ok()).take(GULP));
-        new_events.drain(..).for_each(|event| book.event(event, now));
-        for command in new_commands.drain(..) {
-            obey(command, &mut book, &mut closing, now);
-        }
-        book.tick(now);
-        if closing.has_begun() && closing.is_overdue(now, &shared) {
+        new_events.drain(..).for_each(|event| task.tickets.event(event, now));
+        new_commands.drain(..).for_each(|command| task.obey(command, now));
+        task.tickets.tick(now);
+        // After a lease, the store frees whatever is left by itself.
+        if task.is_closing() && now >= *give_up_at.get_or_insert(now + shared.lease_in_force()) {
             break;
         }
-        while let Some(call) = book.next_call(now) {
-            calls.push(make(&shared, call));
+        while let Some(call) = task.next_call(now) {
+            calls.push(make(shared, call));
         }
         // A timer that is set too early only costs a look, which is cheaper than moving it.
-        let wake_at = match clock {
-            Clock::System => book.wake_at().min(now + LONGEST_SLEEP),
-            Clock::Runtime { .. } => book.wake_at(),
-        };
-        if !book.is_empty() && wake_at < timer_at {
+        let mut wake_at = task.tickets.wake_at().min(task.jobs.wake_at());
+        if matches!(clock, Clock::System) && !task.tickets.is_empty() {
+            wake_at = wake_at.min(now + LONGEST_SLEEP);
+        }
+        if wake_at < timer_at {
             timer_at = wake_at;
             timer.as_mut().reset(Instant::now() + wake_at.since(now));
         }
     }
 
-    let outcome = if book.is_empty() { Ok(()) } else { Err(super::no_answer(shared.lease)) };
-    drop(calls);
+    let outcome = if task.tickets.is_empty() { Ok(()) } else { Err(no_answer(shared.lease)) };
+    drop((calls, overdue));
     // Whatever it cannot close in time is closed when the store is dropped.
     let _ = timeout(PATIENCE, shared.store.close()).await;
     commands.close();
     while let Ok(command) = commands.try_recv() {
-        obey(command, &mut book, &mut closing, clock.now());
+        task.obey(command, clock.now());
     }
-    for ack in closing.acks {
+    for ack in task.closers {
         let _ = ack.send(outcome.clone());
+    }
+}
+
+impl Task {
+    fn is_closing(&self) -> bool {
+        self.orphaned || !self.closers.is_empty()
+    }
+
+    fn obey(&mut self, command: Command, now: Moment) {
+        match command {
+            // Dropping these tells their callers that the client is closed.
+            Command::Join(..) if self.draining => {}
+            Command::Job(_) | Command::LeaveDetached(..) if !self.closers.is_empty() => {}
+            Command::Join(caller) => self.tickets.join(caller, now),
+            Command::Poll(watch) => self.tickets.poll(&watch, now),
+            Command::Leave(watch, ack) => self.tickets.leave(&watch, ack, now),
+            Command::Downgrade(watch, ack) => self.tickets.downgrade(&watch, ack, now),
+            Command::Detach(watch, to, ack) => self.tickets.detach(&watch, to, ack, now),
+            Command::Forget(watch) => self.tickets.forget(&watch, now),
+            Command::LeaveDetached(first, count, ack) => {
+                self.tickets.remove(*first, count, Some(ack), now);
+            }
+            Command::Job(job) => self.jobs.add(job, now),
+            Command::Drain => {
+                self.draining = true;
+                self.tickets.end_waiters(now);
+            }
+            Command::Close(ack) => self.closers.push(ack),
+        }
+    }
+
+    fn next_call(&mut self, now: Moment) -> Option<NextCall> {
+        let tickets = self.tickets.next_call(now).map(NextCall::Tickets);
+        tickets.or_else(|| self.jobs.next_call(now).map(NextCall::Job))
     }
 }
 
@@ -110,63 +216,65 @@ async fn gather(commands: &UnboundedReceiver<Command>, answered: usize) {
     }
 }
 
-#[derive(Default)]
-struct Closing {
-    draining: bool,
-    /// Callers of `close`.
-    acks: Vec<Ack>,
-    /// Every handle is gone.
-    orphaned: bool,
-    give_up_at: Option<Moment>,
-}
-
-impl Closing {
-    fn has_begun(&self) -> bool {
-        self.orphaned || !self.acks.is_empty()
-    }
-
-    /// After a lease, the store frees whatever is left by itself.
-    fn is_overdue(&mut self, now: Moment, shared: &Shared) -> bool {
-        now >= *self.give_up_at.get_or_insert_with(|| now + shared.terms(shared.lease).length())
-    }
-}
-
-fn obey(command: Command, book: &mut Book, closing: &mut Closing, now: Moment) {
-    match command {
-        // Dropping the link tells the caller that the client is closed.
-        Command::Join(..) if closing.draining => {}
-        Command::Join(order, link) => book.join(order, link, now),
-        Command::Leave(slot, ack) => book.leave(&slot, ack, now),
-        Command::Downgrade(slot, ack) => book.downgrade(&slot, ack, now),
-        Command::Drain => {
-            closing.draining = true;
-            book.end_waiters(now);
-        }
-        Command::Close(ack) => closing.acks.push(ack),
-    }
-}
-
 async fn make(shared: &Shared, call: NextCall) -> Reply {
     match call {
-        NextCall::Apply(call) => {
-            let results = results_of(shared, &call, shared.store.apply(&call.batch)).await;
+        NextCall::Tickets(TicketCall::Apply(call)) => {
+            let reply = within(call.timeout, shared.store.apply(&call.batch)).await;
+            let results = one_each(shared, reply, &call);
             Reply::Applied(call, results)
         }
-        NextCall::Renew(call) => {
-            let results = results_of(shared, &call, shared.store.renew(&call.batch)).await;
+        NextCall::Tickets(TicketCall::Renew(call)) => {
+            let (store, batch) = (shared.store.clone(), call.batch.clone());
+            let mut renewing = async move { store.renew(&batch).await }.boxed();
+            let Ok(reply) = timeout(call.timeout, &mut renewing).await else {
+                return Reply::Overdue(call, renewing);
+            };
+            let results = one_each(shared, reply, &call);
             Reply::Renewed(call, results)
+        }
+        NextCall::Job(call) => {
+            let reply = within(call.timeout, do_jobs(shared, &call.batch)).await;
+            let results = one_each(shared, reply, &call);
+            Reply::Job(call, results)
         }
     }
 }
 
-async fn results_of<R, T>(
-    shared: &Shared,
-    call: &Call<R>,
-    reply: impl Future<Output = Result<Vec<Result<T>>>>,
-) -> Vec<Result<T>> {
-    let results = one_each(within(call.timeout, reply).await, call.batch.len());
-    if results.iter().any(Result::is_ok) {
-        shared.answers.fetch_add(1, Ordering::Relaxed);
+/// A batch is either records or one job of another kind.
+async fn do_jobs(shared: &Shared, batch: &[JobRequest]) -> Result<Vec<Result<Answer>>> {
+    let mut records = Vec::new();
+    for request in batch {
+        let answer = match request {
+            JobRequest::Record(request) => {
+                records.push(request.clone());
+                continue;
+            }
+            JobRequest::Inspect(name, extent) => {
+                Arc::new(shared.store.inspect(name, *extent).await?)
+            }
+            JobRequest::Other(query) => query(shared.store.clone()).await?,
+        };
+        return Ok(vec![Ok(answer)]);
     }
-    results
+    let replies = shared.store.records(&records).await?.into_iter();
+    Ok(replies.map(|reply| reply.map(|it| Arc::new(it) as Answer)).collect())
+}
+
+/// One result for each request of the call, whatever the store returned.
+fn one_each<R, T>(
+    shared: &Shared,
+    reply: Result<Vec<Result<T>>>,
+    call: &Call<R>,
+) -> Vec<Result<T>> {
+    let count = call.batch.len();
+    let error = match reply {
+        Ok(results) if results.len() == count => return results,
+        Ok(results) => {
+            Error::unreachable(format_args!("{} answers to {count} requests", results.len()))
+        }
+        // The address may be what is wrong.
+        Err(error) if error.is_outage() && !shared.has_answered() => error.noting(&shared.address),
+        Err(error) => error,
+    };
+    (0..count).map(|_| Err(error.clone())).collect()
 }

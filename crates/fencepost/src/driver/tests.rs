@@ -10,11 +10,13 @@ use futures_util::future::join_all;
 use futures_util::poll;
 use tokio::time::{Instant, sleep};
 
-use super::{PATIENCE, WORK_PATIENCE};
+use super::WORK_PATIENCE;
 use crate::base::clock::Clock;
 use crate::base::diagnosis::Finding;
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::name::Name;
+use crate::base::request::LockRequest;
+use crate::base::timeout::PATIENCE;
 use crate::once::Begun;
 use crate::store::{
     self, Capabilities, Extent, Identity, Queue, RecordReply, RecordRequest, Renewal, Request,
@@ -32,16 +34,11 @@ struct Distant {
 }
 
 async fn distant(memory: &MemoryStore, round_trip: Duration) -> Client {
-    let builder = Client::builder(memory.url());
-    let connecting = builder.connect_through(
-        crate::driver::Runtime::shared(tokio::runtime::Handle::current()),
-        Identity::new().unwrap(),
-        move |url, context| async move {
-            let store = store::connect(url, context).await?;
-            Ok(Arc::new(Distant { store, round_trip, has_evicted: false.into() }) as Arc<dyn Store>)
-        },
-    );
-    connecting.await.unwrap()
+    let open = |url, context| {
+        let store = store::open(url, context)?;
+        Ok(Arc::new(Distant { store, round_trip, has_evicted: false.into() }) as Arc<dyn Store>)
+    };
+    Client::builder(memory.url()).open_with(Identity::new().unwrap(), open).unwrap()
 }
 
 #[async_trait]
@@ -217,11 +214,10 @@ async fn a_release_reports_a_loss_that_the_driver_has_already_tidied_up() {
     let memory = MemoryStore::new();
     let client = Client::connect(memory.url()).await.unwrap();
     let (name, kind) = (Name::stored("a"), crate::base::ticket::Kind::Mutex);
-    let order = super::Order { name, kind, label: None, expire_after: None, wait: true };
-    let slot = client.driver().join(order);
-    slot.granted().await.unwrap();
-    slot.end(super::Ending::Released);
+    let watch = client.driver().join(LockRequest::new(name, kind), None);
+    watch.granted().await.unwrap();
+    watch.end(super::Ending::Released);
     memory.revoke("a");
     sleep(ROUND_TRIP).await;
-    assert_eq!(client.driver().leave(&slot).wait().await.unwrap_err().kind(), ErrorKind::Lost);
+    assert_eq!(client.driver().leave(&watch).wait().await.unwrap_err().kind(), ErrorKind::Lost);
 }

@@ -4,14 +4,14 @@ use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
+use futures_util::FutureExt;
+
 use crate::base::error::{Error, Result};
 use crate::base::lazy::Lazy;
-use crate::base::name::Name;
-use crate::base::ticket::Kind;
-use crate::client::Client;
+use crate::base::wait::{Wait, unless_busy};
+use crate::lock::acquisition::Acquisition;
 use crate::lock::guard::{Guard, Held};
 use crate::lock::owner::Owner;
-use crate::lock::request::{Options, Plan, Wait, unless_busy};
 
 /// Waits in line for a lock. Set its options, then await it or call [`run`](Self::run).
 ///
@@ -23,7 +23,7 @@ use crate::lock::request::{Options, Plan, Wait, unless_busy};
 /// Dropping it gives up its place in line, and the lock if that was just granted.
 #[derive(Debug)]
 #[must_use = "nothing is locked until this is awaited"]
-pub struct Acquire(Lazy<Settings, Result<Guard>>);
+pub struct Acquire(Lazy<Acquisition, Result<Guard>>);
 
 /// Takes a lock only if that needs no waiting, and otherwise gives `None`. It never overtakes a
 /// waiter, and fails with [`Unreachable`](crate::ErrorKind::Unreachable) within 5 seconds if the
@@ -37,55 +37,31 @@ pub struct Acquire(Lazy<Settings, Result<Guard>>);
 /// Dropping it releases the lock if that was just granted.
 #[derive(Debug)]
 #[must_use = "nothing is locked until this is awaited"]
-pub struct TryAcquire(Lazy<Settings, Result<Option<Guard>>>);
+pub struct TryAcquire(Lazy<Acquisition, Result<Option<Guard>>>);
 
-/// What a face locks. A bad name or limit is kept as an error until someone awaits it.
-#[derive(Clone, Debug)]
-pub(crate) struct Target {
-    client: Client,
-    name: Result<Name>,
-}
-
-#[derive(Debug)]
-struct Settings {
-    target: Target,
-    kind: Result<Kind>,
-    options: Options,
-    timeout: Option<Duration>,
-}
-
-impl Target {
-    pub(crate) fn new(client: &Client, name: &str) -> Self {
-        Self { client: client.clone(), name: client.namespace().name(name) }
+impl Acquisition {
+    pub(super) fn waiting(self) -> Acquire {
+        Acquire(Lazy::new(self))
     }
 
-    pub(crate) fn acquire(&self, kind: Result<Kind>) -> Acquire {
-        Acquire(Lazy::new(self.settings(kind)))
-    }
-
-    pub(crate) fn try_acquire(&self, kind: Result<Kind>) -> TryAcquire {
-        TryAcquire(Lazy::new(self.settings(kind)))
-    }
-
-    fn settings(&self, kind: Result<Kind>) -> Settings {
-        Settings { target: self.clone(), kind, options: Options::default(), timeout: None }
+    pub(super) fn trying(self) -> TryAcquire {
+        TryAcquire(Lazy::new(self))
     }
 }
 
-impl Settings {
-    fn plan(self) -> Result<Plan> {
-        let Self { target: Target { client, name }, kind, options, .. } = self;
-        Ok(Plan { client, name: name?, kind: kind?, options })
+impl AsMut<Self> for Acquisition {
+    fn as_mut(&mut self) -> &mut Self {
+        self
     }
 }
 
-/// The setters of [`Options`], for a builder whose `.0` is a [`Lazy`] of something with `options`.
+/// The options of every acquire, for a builder whose `.0` is a [`Lazy`] that has an [`Acquisition`].
 macro_rules! option_setters {
     () => {
         /// Says what the lock is for, to whoever looks at its status or finds it busy. At most
         /// 1024 bytes.
         pub fn label(mut self, label: impl Into<String>) -> Self {
-            self.0.set(|settings| settings.options.label = Some(label.into()));
+            self.0.set(|it| it.as_mut().set(|request| request.label = Some(label.into().into())));
             self
         }
 
@@ -95,13 +71,13 @@ macro_rules! option_setters {
         /// A limit below the client's lease also becomes this lock's lease, though not below
         /// 500 ms, so that the store frees it in time even if this process dies.
         pub fn expire_after(mut self, limit: Duration) -> Self {
-            self.0.set(|settings| settings.options.expire_after = Some(limit));
+            self.0.set(|it| it.as_mut().set(|request| request.expire_after = Some(limit)));
             self
         }
 
         /// Takes the lock for an [`Owner`], whose locks nest instead of waiting for each other.
         pub fn owner(mut self, owner: &Owner) -> Self {
-            self.0.set(|settings| settings.options.owner = Some(owner.clone()));
+            self.0.set(|it| it.as_mut().owner = Some(owner.clone()));
             self
         }
     };
@@ -116,7 +92,14 @@ impl Acquire {
     /// It ends on time, or up to 250 ms late if an answer from the store is still outstanding.
     /// Zero means one attempt, as in the `try_` forms.
     pub fn timeout(mut self, timeout: Duration) -> Self {
-        self.0.set(|settings| settings.timeout = Some(timeout));
+        self.0.set(|it| it.timeout = Some(timeout));
+        self
+    }
+
+    /// Sheds load: fails at once with [`Busy`](crate::ErrorKind::Busy), and sends nothing, if this
+    /// many of the client's calls already wait for the name. Zero means one attempt.
+    pub fn max_waiters(mut self, most: usize) -> Self {
+        self.0.set(|it| it.set(|request| request.max_waiters = most));
         self
     }
 
@@ -227,9 +210,9 @@ impl Future for Acquire {
     type Output = Result<Guard>;
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
-        self.0.poll(context, |settings| async move {
-            let wait = Wait::of(settings.timeout);
-            settings.plan()?.acquire(wait).await
+        self.0.poll(context, |acquisition| {
+            let wait = Wait::of(acquisition.timeout);
+            acquisition.acquire(wait)
         })
     }
 }
@@ -238,8 +221,8 @@ impl Future for TryAcquire {
     type Output = Result<Option<Guard>>;
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
-        self.0.poll(context, |settings| async move {
-            unless_busy(settings.plan()?.acquire(Wait::Never { explain: false }).await)
+        self.0.poll(context, |acquisition| {
+            acquisition.acquire(Wait::Never { explain: false }).map(unless_busy)
         })
     }
 }

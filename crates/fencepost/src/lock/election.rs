@@ -11,11 +11,13 @@ use crate::base::status::{Mode, Participant};
 use crate::base::token::Token;
 use crate::client::Client;
 use crate::lock::acquire::Acquire;
-use crate::lock::guard::{Guard, Held, LockLint};
+use crate::lock::guard::{Guard, Held, LockLint, until_lost, warn_unless_released};
 use crate::store::Extent;
 
 /// How often an onlooker asks. Stores tell only those in the queue when it moves.
 const POLL: Duration = Duration::from_millis(250);
+/// So that a leader which is deposed at once, as by a fence, does not spin.
+pub(crate) const BETWEEN_TERMS: Duration = Duration::from_millis(100);
 
 /// An election, in which candidates lead one at a time, in the order in which they stood.
 ///
@@ -85,7 +87,54 @@ impl Election {
     ///
     /// Dropping the future withdraws the candidate.
     pub fn campaign(&self, value: impl Into<String>) -> Campaign {
-        Campaign(self.client.mutex(&self.name).lock().label(value))
+        Campaign(self.stand(value.into()))
+    }
+
+    pub(crate) fn stand(&self, value: String) -> Acquire {
+        self.client.mutex(&self.name).lock().label(value)
+    }
+
+    /// Runs `work` whenever this candidate leads. If the lead is lost, `work` is dropped, the
+    /// candidate stands again, and its next term starts `work` afresh.
+    ///
+    /// It resigns and returns when `work` does, unless `work` failed with the lead lost.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> fencepost::Result<()> {
+    /// # let client = fencepost::Client::connect("memory:").await?;
+    /// client.election("scheduler").lead("host-a", async |held| {
+    ///     // Schedule jobs here, until it is time to shut down.
+    ///     held.check()
+    /// }).await
+    /// # }
+    /// ```
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future drops `work` first, and then resigns or withdraws.
+    pub async fn lead<T, E: From<Error>>(
+        &self,
+        value: impl Into<String>,
+        mut work: impl AsyncFnMut(Held) -> Result<T, E>,
+    ) -> Result<T, E> {
+        let value = value.into();
+        loop {
+            let guard = self.stand(value.clone()).await?;
+            if let Ok(outcome) =
+                until_lost(|| guard.check(), guard.lost(), work(guard.held())).await
+                && (outcome.is_ok() || guard.check().is_ok())
+            {
+                warn_unless_released(guard.release().await);
+                return outcome;
+            }
+            drop(guard);
+            self.pause(BETWEEN_TERMS).await;
+        }
+    }
+
+    async fn pause(&self, time: Duration) {
+        self.client.driver().with_timers(async { tokio::time::sleep(time).await }).await;
     }
 
     /// Who leads now. A leader that has died is named until its lease ends.
@@ -120,7 +169,7 @@ impl Election {
             match self.leader().await {
                 Ok(leader) if leader.as_ref() != known => return Ok(leader),
                 Err(error) if !error.is_outage() => return Err(error),
-                _ => tokio::time::sleep(POLL).await,
+                _ => self.pause(POLL).await,
             }
         }
     }

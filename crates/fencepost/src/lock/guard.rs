@@ -12,9 +12,9 @@ use crate::base::error::{Error, Result};
 use crate::base::name::Name;
 use crate::base::ticket::Kind;
 use crate::base::token::Token;
-use crate::driver::{Ending, Slot};
-use crate::lock::held_ticket::Share;
-use crate::lock::owner::Seat;
+use crate::driver::{Ending, Runtime, TicketWatch};
+use crate::lock::held_ticket::TicketRef;
+use crate::lock::owner::Reentry;
 
 /// A lock that is held, and renewed in the background until this is released or dropped.
 ///
@@ -28,9 +28,9 @@ use crate::lock::owner::Seat;
 /// which would release the lock at once.
 #[must_use = "the lock is released as soon as its guard is dropped"]
 pub struct Guard<Lint = LockLint> {
-    held: Held,
-    share: Share,
-    seat: Option<Arc<Seat>>,
+    pub(super) held: Held,
+    pub(super) ticket: TicketRef,
+    reentry: Option<Arc<Reentry>>,
     lint: PhantomData<fn() -> Lint>,
 }
 
@@ -42,18 +42,18 @@ pub(crate) type LockLint = parking_lot::MutexGuard<'static, ()>;
 /// It does not keep the lock either: once the lock is released, the view counts as lost.
 #[derive(Clone)]
 pub struct Held {
-    slot: Arc<Slot>,
+    watch: Arc<TicketWatch>,
     token: Token,
     exclusive: bool,
 }
 
 impl Guard {
-    pub(crate) fn new(share: Share, token: Token, seat: Option<Arc<Seat>>) -> Self {
-        let exclusive = share.kind().is_some_and(Kind::is_exclusive);
+    pub(super) fn new(ticket: TicketRef, token: Token, reentry: Option<Arc<Reentry>>) -> Self {
+        let exclusive = ticket.kind().is_some_and(Kind::is_exclusive);
         Self {
-            held: Held { slot: share.slot().clone(), token, exclusive },
-            share,
-            seat,
+            held: Held { watch: ticket.watch().clone(), token, exclusive },
+            ticket,
+            reentry,
             lint: PhantomData,
         }
     }
@@ -80,8 +80,8 @@ impl Guard {
     /// The lock is released wherever this future is dropped.
     pub async fn release(mut self) -> Result<()> {
         self.check()?;
-        match self.share.give_up() {
-            Some(receipt) => receipt.wait().await,
+        match self.ticket.give_up() {
+            Some(receipt) => receipt.wait().await.map_err(|error| error.about(self.held.name())),
             None => Ok(()),
         }
     }
@@ -100,17 +100,22 @@ impl Guard {
     /// Dropping this future releases the lock.
     pub async fn downgrade(mut self) -> Result<Self> {
         self.check()?;
-        let writes = self.share.kind() == Some(Kind::Write);
-        let Some(read) = self.share.hold().share(Kind::Read).ok().filter(|_| writes) else {
+        let writes = self.ticket.kind() == Some(Kind::Write);
+        let Some(read) = self.ticket.held().share(Kind::Read, 1).ok().filter(|_| writes) else {
             return Err(Error::invalid("only the guard of RwLock::write can be downgraded"));
         };
-        let reader = Self::new(read, self.token, self.seat.take());
+        let reader = Self::new(read, self.token, self.reentry.take());
         let outcome = self.release().await;
         reader.check().and(outcome).map(|()| reader)
     }
 
-    /// Runs `work` until it finishes or the lock is lost, and then releases the lock.
-    pub(crate) async fn run<T, E, Fut>(self, work: impl FnOnce(Held) -> Fut) -> Result<T, E>
+    /// Runs `work` until it finishes or the lock is lost, and then releases the lock, as
+    /// [`Acquire::run`](crate::Acquire::run) does.
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future drops `work` first, and then releases the lock.
+    pub async fn run<T, E, Fut>(self, work: impl FnOnce(Held) -> Fut) -> Result<T, E>
     where
         Fut: Future<Output = Result<T, E>>,
         E: From<Error>,
@@ -120,8 +125,12 @@ impl Guard {
         outcome
     }
 
-    /// Runs `work` on a thread that owns this guard, so that no cancellation frees the lock under it.
-    pub(crate) async fn run_blocking<T, E>(
+    /// Like [`Acquire::run_blocking`](crate::Acquire::run_blocking): the thread owns this guard.
+    ///
+    /// # Cancel safety
+    ///
+    /// Once `work` has started, dropping the future stops nothing and frees nothing.
+    pub async fn run_blocking<T, E>(
         self,
         work: impl FnOnce(Held) -> Result<T, E> + Send + 'static,
     ) -> Result<T, E>
@@ -147,7 +156,10 @@ pub(crate) fn warn_unless_released(released: Result<()>) {
 pub(crate) async fn on_a_thread<T: Send + 'static>(
     work: impl FnOnce() -> T + Send + 'static,
 ) -> Result<T> {
-    tokio::task::spawn_blocking(work).await.map_err(|error| match error.try_into_panic() {
+    let runtime = tokio::runtime::Handle::try_current().map_err(|_| {
+        Error::invalid("run_blocking needs a Tokio runtime; see fencepost::blocking")
+    })?;
+    runtime.spawn_blocking(work).await.map_err(|error| match error.try_into_panic() {
         Ok(panic) => std::panic::resume_unwind(panic),
         Err(_) => Error::closed(),
     })
@@ -183,12 +195,12 @@ impl Held {
     ///
     /// A process can be paused right after a check, so only fencing protects a write.
     pub fn check(&self) -> Result<()> {
-        self.slot.remaining(self.exclusive).map(drop).map_err(|ending| self.slot.error(ending))
+        self.watch.remaining(self.exclusive).map(drop).map_err(|ending| self.watch.error(ending))
     }
 
     /// How long the guard stays valid if no further renewal gets through. Zero once it is lost.
     pub fn remaining(&self) -> Duration {
-        self.slot.remaining(self.exclusive).unwrap_or_default()
+        self.watch.remaining(self.exclusive).unwrap_or_default()
     }
 
     /// Waits until the lock is lost, and returns the reason. Use it in `select!`.
@@ -197,24 +209,33 @@ impl Held {
     ///
     /// It only watches, so it can be dropped and called again freely.
     pub async fn lost(&self) -> Error {
-        self.slot.error(self.slot.ended(self.exclusive).await)
+        self.watch.error(self.watch.ended(self.exclusive).await)
     }
 
     /// Ends the guard, because a database has refused its token.
     pub(crate) fn fence_refused(&self) {
-        self.slot.end(Ending::Fenced);
+        self.watch.end(Ending::Fenced);
     }
 
     /// The kind of store that issued the token, as a fence row records it: `redis`, `zookeeper`,
     /// `postgres`, `mysql`, `local` or `memory`.
     pub fn issuer(&self) -> &'static str {
-        self.slot.store_kind()
+        self.watch.store_kind()
     }
 
     /// The name as a fence row records it, namespace included. With the [`issuer`](Self::issuer)
     /// and the [`token`](Self::token), it lets another program fence.
     pub fn fence_name(&self) -> &str {
-        self.slot.name().as_str()
+        self.watch.name().as_str()
+    }
+
+    /// The name as the caller gave it.
+    pub(crate) fn name(&self) -> &str {
+        self.watch.given_name()
+    }
+
+    pub(crate) fn runtime(&self) -> Runtime {
+        Runtime::shared(self.watch.runtime().clone())
     }
 
     pub(crate) fn is_exclusive(&self) -> bool {
@@ -223,7 +244,7 @@ impl Held {
 
     /// The name as stored, namespace included.
     pub(crate) fn full_name(&self) -> &Name {
-        self.slot.name()
+        self.watch.name()
     }
 }
 

@@ -2,100 +2,129 @@
 
 use std::sync::{Arc, Mutex};
 
+use crate::base::request::LockRequest;
 use crate::base::sync::lock;
-use crate::base::ticket::Kind;
+use crate::base::ticket::{Detached, Kind};
 use crate::client::Client;
-use crate::driver::{Order, Receipt, Slot};
+use crate::driver::{Receipt, TicketWatch};
 
-/// One ticket. It leaves when its last [`Share`] is given up.
-pub(crate) struct Hold {
+/// One request's tickets. They leave when the last [`TicketRef`] is given up.
+pub(super) struct HeldTicket {
     client: Client,
-    slot: Arc<Slot>,
-    shares: Mutex<Shares>,
+    watch: Arc<TicketWatch>,
+    refs: Mutex<Refs>,
 }
 
-struct Shares {
+struct Refs {
     /// As the store has it, or will once the downgrade arrives.
     kind: Kind,
     all: usize,
     exclusive: usize,
+    /// It is being detached, so no further guard may share it.
+    sole: bool,
 }
 
 /// One use of a ticket: by a pending acquire, and then by its guard.
-pub(crate) struct Share {
-    hold: Arc<Hold>,
+pub(super) struct TicketRef {
+    held: Arc<HeldTicket>,
     /// `None` once it has been given up.
     kind: Option<Kind>,
 }
 
 /// Why a ticket cannot be shared.
-pub(crate) enum Unshareable {
-    /// Its last share has been given up.
+pub(super) enum Unshareable {
+    /// Its last reference has been given up.
     Released,
     /// It is held as this kind, which does not cover the one asked for.
     HeldAs(Kind),
+    /// It has only so many permits.
+    TooFew(u32),
 }
 
-impl Hold {
-    /// Another share of a ticket that is held.
-    pub(crate) fn share(self: &Arc<Self>, kind: Kind) -> Result<Share, Unshareable> {
-        let mut shares = lock(&self.shares);
-        if shares.all == 0 {
+impl HeldTicket {
+    /// Another reference to a ticket that is held.
+    pub(super) fn share(
+        self: &Arc<Self>,
+        kind: Kind,
+        permits: u32,
+    ) -> Result<TicketRef, Unshareable> {
+        let mut refs = lock(&self.refs);
+        if refs.all == 0 || refs.sole {
             return Err(Unshareable::Released);
         }
         let is_lock = |kind| !matches!(kind, Kind::Permit(_));
-        if shares.kind != kind && !(shares.kind.is_exclusive() && is_lock(kind)) {
-            return Err(Unshareable::HeldAs(shares.kind));
+        if refs.kind != kind && !(refs.kind.is_exclusive() && is_lock(kind)) {
+            return Err(Unshareable::HeldAs(refs.kind));
         }
-        shares.all += 1;
-        shares.exclusive += usize::from(kind.is_exclusive());
-        Ok(Share { hold: self.clone(), kind: Some(kind) })
+        if permits > self.watch.request.permits {
+            return Err(Unshareable::TooFew(self.watch.request.permits));
+        }
+        refs.all += 1;
+        refs.exclusive += usize::from(kind.is_exclusive());
+        Ok(TicketRef { held: self.clone(), kind: Some(kind) })
     }
 }
 
-impl Share {
-    /// Starts a new ticket.
-    pub(crate) fn join(client: &Client, order: Order) -> Self {
-        let kind = order.kind;
-        let shares = Shares { kind, all: 1, exclusive: usize::from(kind.is_exclusive()) };
-        let slot = client.driver().join(order);
-        let hold = Hold { client: client.clone(), slot, shares: Mutex::new(shares) };
-        Self { hold: Arc::new(hold), kind: Some(kind) }
+impl TicketRef {
+    /// Starts a new ticket, or takes over a `detached` one.
+    pub(super) fn join(client: &Client, request: LockRequest, detached: Option<Detached>) -> Self {
+        let kind = request.kind;
+        let refs = Refs { kind, all: 1, exclusive: usize::from(kind.is_exclusive()), sole: false };
+        let watch = client.driver().join(request, detached);
+        let held = HeldTicket { client: client.clone(), watch, refs: Mutex::new(refs) };
+        Self { held: Arc::new(held), kind: Some(kind) }
     }
 
-    pub(crate) fn hold(&self) -> &Arc<Hold> {
-        &self.hold
+    pub(super) fn held(&self) -> &Arc<HeldTicket> {
+        &self.held
     }
 
-    pub(crate) fn slot(&self) -> &Arc<Slot> {
-        &self.hold.slot
+    pub(super) fn client(&self) -> &Client {
+        &self.held.client
     }
 
-    pub(crate) fn kind(&self) -> Option<Kind> {
+    pub(super) fn watch(&self) -> &Arc<TicketWatch> {
+        &self.held.watch
+    }
+
+    pub(super) fn kind(&self) -> Option<Kind> {
         self.kind
     }
 
-    /// Gives the share up. The receipt is for the leave or downgrade that this calls for, if any.
-    pub(crate) fn give_up(&mut self) -> Option<Receipt> {
+    /// If this is the only reference, keeps it so, and gives the kind that the store has.
+    pub(super) fn make_sole(&self) -> Option<Kind> {
+        let mut refs = lock(&self.held.refs);
+        refs.sole = refs.all == 1;
+        refs.sole.then_some(refs.kind)
+    }
+
+    /// Lets go of a ticket that has been detached, without releasing it.
+    pub(super) fn forget(&mut self) {
+        self.kind = None;
+        self.held.client.driver().forget(&self.held.watch);
+    }
+
+    /// Gives the reference up. The receipt is for the leave or downgrade that this calls for, if any.
+    pub(super) fn give_up(&mut self) -> Option<Receipt> {
         let kind = self.kind.take()?;
-        let Hold { client, slot, shares } = &*self.hold;
-        let mut shares = lock(shares);
-        shares.all -= 1;
-        shares.exclusive -= usize::from(kind.is_exclusive());
-        if shares.all == 0 {
-            drop(shares);
-            Some(client.driver().leave(slot))
-        } else if shares.exclusive == 0 && shares.kind == Kind::Write {
-            shares.kind = Kind::Read;
-            drop(shares);
-            Some(client.driver().downgrade(slot))
+        let HeldTicket { client, watch, refs } = &*self.held;
+        let mut refs = lock(refs);
+        refs.all -= 1;
+        refs.exclusive -= usize::from(kind.is_exclusive());
+        if refs.all == 0 {
+            drop(refs);
+            Some(client.driver().leave(watch))
+        } else if refs.exclusive == 0 && refs.kind == Kind::Write {
+            refs.kind = Kind::Read;
+            drop(refs);
+            Some(client.driver().downgrade(watch))
         } else {
             None
         }
     }
 }
 
-impl Drop for Share {
+impl Drop for TicketRef {
     fn drop(&mut self) {
         self.give_up();
     }

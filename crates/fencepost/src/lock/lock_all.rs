@@ -15,13 +15,15 @@ use futures_util::stream::FuturesUnordered;
 use crate::base::error::{Error, Result};
 use crate::base::lazy::Lazy;
 use crate::base::name::Name;
+use crate::base::request::LockRequest;
 use crate::base::ticket::Kind;
 use crate::base::token::Token;
+use crate::base::wait::Wait;
 use crate::client::Client;
 use crate::lock::acquire::option_setters;
+use crate::lock::acquisition::Acquisition;
 use crate::lock::guard::{Guard, Held, LockLint, on_a_thread, until_lost, warn_unless_released};
 use crate::lock::owner::Owner;
-use crate::lock::request::{Options, Plan, Wait};
 
 /// Waits for several mutexes, from [`Client::lock_all`]. Set its options, then await it or call
 /// [`run`](Self::run). The options apply to each of the locks.
@@ -31,14 +33,19 @@ use crate::lock::request::{Options, Plan, Wait};
 /// Dropping it releases the locks that it has so far, and gives up its place in line.
 #[derive(Debug)]
 #[must_use = "nothing is locked until this is awaited"]
-pub struct LockAll(Lazy<Settings, Result<MultiGuard>>);
+pub struct LockAll(Lazy<EachOf, Result<MultiGuard>>);
 
 #[derive(Debug)]
-struct Settings {
-    client: Client,
-    names: Result<BTreeSet<Name>>,
-    options: Options,
-    timeout: Option<Duration>,
+struct EachOf {
+    names: BTreeSet<Name>,
+    /// What is asked for each name.
+    each: Acquisition,
+}
+
+impl AsMut<Acquisition> for EachOf {
+    fn as_mut(&mut self) -> &mut Acquisition {
+        &mut self.each
+    }
 }
 
 /// Several locks that are held until this is released or dropped, each as by a [`Guard`].
@@ -74,9 +81,13 @@ impl Client {
     ///
     /// Dropping the future leaves nothing held.
     pub fn lock_all(&self, names: impl IntoIterator<Item: AsRef<str>>) -> LockAll {
-        let names = names.into_iter().map(|name| self.namespace().name(name.as_ref())).collect();
-        let options = Options::default();
-        LockAll(Lazy::new(Settings { client: self.clone(), names, options, timeout: None }))
+        let names = names.into_iter().map(|name| self.namespace().name(name.as_ref()));
+        let (names, request) = match names.collect() {
+            Ok(names) => (names, Ok(LockRequest::new(Name::stored(""), Kind::Mutex))),
+            Err(error) => (BTreeSet::new(), Err(error)),
+        };
+        let each = Acquisition { client: self.clone(), request, owner: None, timeout: None };
+        LockAll(Lazy::new(EachOf { names, each }))
     }
 }
 
@@ -84,7 +95,13 @@ impl LockAll {
     /// Gives up after this long for all the locks together, as
     /// [`Acquire::timeout`](crate::Acquire::timeout) does for one. Zero means one attempt at each.
     pub fn timeout(mut self, total: Duration) -> Self {
-        self.0.set(|settings| settings.timeout = Some(total));
+        self.0.set(|it| it.each.timeout = Some(total));
+        self
+    }
+
+    /// Sheds load at each of the names, as [`Acquire::max_waiters`](crate::Acquire::max_waiters).
+    pub fn max_waiters(mut self, most: usize) -> Self {
+        self.0.set(|it| it.each.set(|request| request.max_waiters = most));
         self
     }
 
@@ -130,18 +147,19 @@ impl Future for LockAll {
     type Output = Result<MultiGuard>;
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
-        self.0.poll(context, Settings::acquire)
+        self.0.poll(context, EachOf::acquire)
     }
 }
 
-impl Settings {
+impl EachOf {
     async fn acquire(self) -> Result<MultiGuard> {
-        let wait = Wait::of(self.timeout);
+        let (request, wait) = (self.each.request.clone()?, Wait::of(self.each.timeout));
         // With a cap on the hold, starting over might never end.
-        let starts_over =
-            self.options.expire_after.is_none() && !matches!(wait, Wait::Never { .. });
+        let starts_over = request.expire_after.is_none()
+            && request.waits()
+            && !matches!(wait, Wait::Never { .. });
         loop {
-            let all = self.each_in_turn(wait).await?;
+            let all = self.each.client.driver().with_timers(self.each_in_turn(wait)).await?;
             match all.check() {
                 Ok(()) => return Ok(all),
                 // Taking only the lost one again would break the order, and could deadlock.
@@ -152,18 +170,14 @@ impl Settings {
     }
 
     async fn each_in_turn(&self, wait: Wait) -> Result<MultiGuard> {
-        let Self { client, names, options, .. } = self;
         let (mut guards, mut held) = (Vec::new(), BTreeMap::new());
-        for name in names.as_ref().map_err(Error::clone)? {
-            let (name, options) = (name.clone(), options.clone());
-            let given = client.namespace().strip(&name).to_owned();
-            let plan = Plan { client: client.clone(), name, kind: Kind::Mutex, options };
-            let acquire = plan.acquire(wait);
+        for name in &self.names {
+            let acquire = self.each.with(|request| request.name = name.clone()).acquire(wait);
             // Otherwise each name would get a grace of its own.
             let late = !guards.is_empty() && wait.is_overdue();
             match if late { wait.bound(acquire).await } else { acquire.await } {
                 Ok(guard) => {
-                    held.insert(given, guard.held());
+                    held.insert(guard.name().to_owned(), guard.held());
                     guards.push(guard);
                 }
                 Err(error) => {

@@ -2,7 +2,8 @@
 
 use crate::base::ticket::Kind;
 use crate::client::Client;
-use crate::lock::acquire::{Acquire, Target, TryAcquire};
+use crate::lock::acquire::{Acquire, TryAcquire};
+use crate::lock::acquisition::Acquisition;
 
 /// A lock with one holder at a time, granted in the order of asking.
 ///
@@ -24,7 +25,7 @@ use crate::lock::acquire::{Acquire, Target, TryAcquire};
 /// # }
 /// ```
 #[derive(Clone, Debug)]
-pub struct Mutex(Target);
+pub struct Mutex(Acquisition);
 
 impl Client {
     /// The mutex of this name.
@@ -32,7 +33,7 @@ impl Client {
     /// A name has 1 to 512 bytes, is compared byte for byte, and does not start with
     /// `fencepost:`. A bad one fails each attempt to lock it.
     pub fn mutex(&self, name: impl AsRef<str>) -> Mutex {
-        Mutex(Target::new(self, name.as_ref()))
+        Mutex(Acquisition::new(self, name.as_ref(), Kind::Mutex))
     }
 }
 
@@ -43,7 +44,7 @@ impl Mutex {
     ///
     /// Dropping the future gives up its place in line, and nothing else.
     pub fn lock(&self) -> Acquire {
-        self.0.acquire(Ok(Kind::Mutex))
+        self.0.clone().waiting()
     }
 
     /// Takes the lock if nobody holds it or waits for it.
@@ -52,6 +53,6 @@ impl Mutex {
     ///
     /// Dropping the future leaves nothing held.
     pub fn try_lock(&self) -> TryAcquire {
-        self.0.try_acquire(Ok(Kind::Mutex))
+        self.0.clone().trying()
     }
 }

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, Weak};
 use crate::base::name::Name;
 use crate::base::sync::lock;
 use crate::client::Client;
-use crate::lock::held_ticket::Hold;
+use crate::lock::held_ticket::HeldTicket;
 
 /// An identity whose locks nest and count, as a thread's do in Java.
 ///
@@ -16,9 +16,12 @@ use crate::lock::held_ticket::Hold;
 /// The lock is released with the last of them. Clones are the same owner.
 ///
 /// - An exclusive holder may also read. When its last write guard goes, the lock is downgraded.
+///   A [`Mutex`](crate::Mutex) stays exclusive until the last guard of any kind goes, because
+///   Redisson and Curator store it in a form that cannot become a reader's.
 /// - A reader may not write, since it would wait for itself. That is an
 ///   [`Invalid`](crate::ErrorKind::Invalid) error.
-/// - On a semaphore, an owner uses one permit however often it acquires.
+/// - On a semaphore, an owner uses the permits of its first acquire however often it acquires.
+///   Asking for more than those is an [`Invalid`](crate::ErrorKind::Invalid) error.
 /// - The first acquire's `label` and `expire_after` stand for all.
 /// - Once the lock is lost, the owner's further acquires of it fail with
 ///   [`Lost`](crate::ErrorKind::Lost) until all its guards are dropped.
@@ -38,19 +41,19 @@ use crate::lock::held_ticket::Hold;
 /// # Ok(()) }
 /// ```
 #[derive(Clone, Default)]
-pub struct Owner(Arc<Mutex<HashMap<SeatKey, Weak<Seat>>>>);
+pub struct Owner(Arc<Mutex<HashMap<Key, Weak<Reentry>>>>);
 
 /// A client's key, and a name.
-type SeatKey = (usize, Name);
+type Key = (usize, Name);
 
-/// One owner's place at one lock. It lasts while the owner acquires or holds that lock.
-pub(crate) struct Seat {
+/// What one owner has of one lock. It lasts while the owner acquires or holds that lock.
+pub(super) struct Reentry {
     /// Locked while an acquire queues, so that the owner's others share what it gets.
     pub turn: tokio::sync::Mutex<()>,
     /// The last ticket that was granted.
-    pub hold: Mutex<Weak<Hold>>,
+    pub ticket: Mutex<Weak<HeldTicket>>,
     owner: Owner,
-    key: SeatKey,
+    key: Key,
 }
 
 impl Owner {
@@ -59,24 +62,24 @@ impl Owner {
         Self::default()
     }
 
-    pub(crate) fn seat(&self, client: &Client, name: &Name) -> Arc<Seat> {
+    pub(super) fn reentry(&self, client: &Client, name: &Name) -> Arc<Reentry> {
         let key = (client.key(), name.clone());
-        let mut seats = lock(&self.0);
-        seats.get(&key).and_then(Weak::upgrade).unwrap_or_else(|| {
-            let (turn, hold) = Default::default();
-            let seat = Arc::new(Seat { turn, hold, owner: self.clone(), key: key.clone() });
-            seats.insert(key, Arc::downgrade(&seat));
-            seat
+        let mut entries = lock(&self.0);
+        entries.get(&key).and_then(Weak::upgrade).unwrap_or_else(|| {
+            let (turn, ticket) = Default::default();
+            let reentry = Arc::new(Reentry { turn, ticket, owner: self.clone(), key: key.clone() });
+            entries.insert(key, Arc::downgrade(&reentry));
+            reentry
         })
     }
 }
 
-impl Drop for Seat {
+impl Drop for Reentry {
     fn drop(&mut self) {
-        let mut seats = lock(&self.owner.0);
-        // A new seat may have taken this one's place already.
-        if seats.get(&self.key).is_some_and(|seat| seat.strong_count() == 0) {
-            seats.remove(&self.key);
+        let mut entries = lock(&self.owner.0);
+        // A new entry may have taken this one's place already.
+        if entries.get(&self.key).is_some_and(|reentry| reentry.strong_count() == 0) {
+            entries.remove(&self.key);
         }
     }
 }

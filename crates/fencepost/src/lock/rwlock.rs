@@ -2,7 +2,8 @@
 
 use crate::base::ticket::Kind;
 use crate::client::Client;
-use crate::lock::acquire::{Acquire, Target, TryAcquire};
+use crate::lock::acquire::{Acquire, TryAcquire};
+use crate::lock::acquisition::Acquisition;
 
 /// A lock for many readers or one writer, granted in the order of asking.
 ///
@@ -24,12 +25,12 @@ use crate::lock::acquire::{Acquire, Target, TryAcquire};
 /// # Ok(()) }
 /// ```
 #[derive(Clone, Debug)]
-pub struct RwLock(Target);
+pub struct RwLock(Acquisition);
 
 impl Client {
     /// The read-write lock of this name. Names are as for [`mutex`](Self::mutex).
     pub fn rwlock(&self, name: impl AsRef<str>) -> RwLock {
-        RwLock(Target::new(self, name.as_ref()))
+        RwLock(Acquisition::new(self, name.as_ref(), Kind::Write))
     }
 }
 
@@ -40,7 +41,7 @@ impl RwLock {
     ///
     /// Dropping the future gives up its place in line, and nothing else.
     pub fn read(&self) -> Acquire {
-        self.0.acquire(Ok(Kind::Read))
+        self.0.with(|request| request.kind = Kind::Read).waiting()
     }
 
     /// Waits until every earlier reader and writer is done.
@@ -49,7 +50,7 @@ impl RwLock {
     ///
     /// Dropping the future gives up its place in line, and admits the readers that it held back.
     pub fn write(&self) -> Acquire {
-        self.0.acquire(Ok(Kind::Write))
+        self.0.clone().waiting()
     }
 
     /// Reads if no writer holds or waits.
@@ -58,7 +59,7 @@ impl RwLock {
     ///
     /// Dropping the future leaves nothing held.
     pub fn try_read(&self) -> TryAcquire {
-        self.0.try_acquire(Ok(Kind::Read))
+        self.0.with(|request| request.kind = Kind::Read).trying()
     }
 
     /// Writes if nobody holds or waits.
@@ -67,6 +68,6 @@ impl RwLock {
     ///
     /// Dropping the future leaves nothing held.
     pub fn try_write(&self) -> TryAcquire {
-        self.0.try_acquire(Ok(Kind::Write))
+        self.0.clone().trying()
     }
 }

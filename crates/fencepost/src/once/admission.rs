@@ -13,18 +13,19 @@ use super::key::{DEFAULT_KEEP, Fingerprint, Key};
 use super::ledger::{Ledger, Seen, new_record};
 use super::stake::Stake;
 use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::request::LockRequest;
 use crate::base::ticket::Kind;
 use crate::base::timeout::{PATIENCE, within};
+use crate::base::wait::Wait;
 use crate::client::Client;
 use crate::lock::guard::Guard;
-use crate::lock::request::{Options, Plan, Wait};
 use crate::store::RecordReply;
 
 /// A call whose settings have been checked.
 #[derive(Clone, Debug)]
 pub(super) struct Admission {
     pub ledger: Ledger,
-    pub options: Options,
+    pub request: LockRequest,
     pub fingerprint: Option<Fingerprint>,
     pub keep: Duration,
     pub refuse_interrupted: bool,
@@ -68,9 +69,10 @@ impl Unused {
 
 impl Admission {
     pub(super) fn new(client: &Client, key: Key) -> Self {
+        let (label, ledger) = (Some(key.label().into()), Ledger::new(client, key));
         Self {
-            options: Options { label: Some(key.label()), ..Options::default() },
-            ledger: Ledger::new(client, key),
+            request: LockRequest { label, ..LockRequest::new(ledger.name.clone(), Kind::Mutex) },
+            ledger,
             fingerprint: None,
             keep: DEFAULT_KEEP,
             refuse_interrupted: true,
@@ -116,9 +118,8 @@ impl Admission {
     }
 
     pub(super) async fn lock(&self, wait: Wait) -> Result<Guard> {
-        let Ledger { client, name, key } = self.ledger.clone();
-        let plan = Plan { client, name, kind: Kind::Mutex, options: self.options.clone() };
-        plan.acquire(wait).await.map_err(|error| match error.kind() {
+        let Ledger { client, key, .. } = &self.ledger;
+        client.acquire(self.request.clone(), wait).await.map_err(|error| match error.kind() {
             ErrorKind::Busy => Error::busy(key, error.holders().to_vec()),
             _ => error,
         })

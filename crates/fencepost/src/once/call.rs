@@ -78,8 +78,8 @@ impl Once {
     /// Describes the run in its lock's status, in place of the scope and key. At most 1024 bytes.
     pub fn label(self, label: impl Into<String>) -> Self {
         self.set(|admission| {
-            admission.options.label = Some(label.into());
-            admission.options.check()
+            admission.request.label = Some(label.into().into());
+            admission.request.check()
         })
     }
 

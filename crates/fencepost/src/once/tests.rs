@@ -104,16 +104,12 @@ impl Store for Faulty {
 /// The same key through a client whose record requests follow `script`, and through a sound one.
 async fn rig(script: impl FnMut(&RecordOp) -> Fault + Send + 'static) -> (Once, Once, MemoryStore) {
     let memory = MemoryStore::new();
-    let open = |url, context| async move {
-        let store = Faulty(store::connect(url, context).await?, Mutex::new(Box::new(script)));
+    let open = |url, context| {
+        let store = Faulty(store::open(url, context)?, Mutex::new(Box::new(script)));
         Ok(Arc::new(store) as Arc<dyn Store>)
     };
-    let faulty = Client::builder(memory.url()).connect_through(
-        crate::driver::Runtime::shared(tokio::runtime::Handle::current()),
-        Identity::new().unwrap(),
-        open,
-    );
-    let clients = [faulty.await, Client::connect(memory.url()).await];
+    let faulty = Client::builder(memory.url()).open_with(Identity::new().unwrap(), open);
+    let clients = [faulty, Client::connect(memory.url()).await];
     let [faulty, sound] = clients.map(|it| it.unwrap().once("job", "k"));
     (faulty, sound, memory)
 }

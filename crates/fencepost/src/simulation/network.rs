@@ -116,17 +116,13 @@ impl Network {
         let link = Arc::new(Link { weather, outage: silent_from..silent_until, rng: rng.into() });
 
         let builder = Client::builder(url).lease(LEASE);
-        let connecting = builder.connect_through(
-            crate::driver::Runtime::shared(tokio::runtime::Handle::current()),
-            identity,
-            |url, context| async move {
-                let (events, inbox) = Events::channel();
-                tokio::spawn(link.clone().relay(inbox, context.events));
-                let store = store::connect(url, Context { events, ..context }).await?;
-                Ok(Arc::new(Self { store, link, arrivals }) as Arc<dyn Store>)
-            },
-        );
-        connecting.await.unwrap()
+        let connecting = builder.open_with(identity, |url, context| {
+            let (events, inbox) = Events::channel();
+            tokio::spawn(link.clone().relay(inbox, context.events));
+            let store = store::open(url, Context { events, ..context })?;
+            Ok(Arc::new(Self { store, link, arrivals }) as Arc<dyn Store>)
+        });
+        connecting.unwrap()
     }
 
     /// Each copy of the request travels in a task of its own, so it arrives even if the driver

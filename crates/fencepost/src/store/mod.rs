@@ -35,7 +35,7 @@ use tokio::sync::mpsc;
 
 pub(crate) use self::access::Access;
 pub(crate) use self::identity::Identity;
-pub(crate) use self::schemes::connect;
+pub(crate) use self::schemes::{backend, open};
 pub(crate) use self::url::StoreUrl;
 use crate::base::clock::Clock;
 use crate::base::diagnosis::Finding;
@@ -87,7 +87,7 @@ pub(crate) trait Store: Send + Sync + 'static {
 
     /// Applies the requests as if one after another. A ticket has one request in flight at most.
     ///
-    /// Adjacent requests of one kind for permits of one name are applied as one: no other ticket
+    /// The requests of one [`group`](Request::group) are applied as one: no other ticket
     /// joins between them, and they all move or none does.
     async fn apply(&self, batch: &[Request]) -> Result<Vec<Result<Standing>>>;
 
@@ -164,6 +164,8 @@ pub(crate) struct Request {
     /// Set if none of this client's other tickets waits ahead of it for the name, to how long that
     /// has been so. Only this one needs to watch the queue closely: see [`Standing::Waiting`].
     pub first_for: Option<Duration>,
+    /// How many adjacent requests, this one among them, are for the permits of one caller.
+    pub group: usize,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -248,7 +250,7 @@ impl Events {
 }
 
 /// How much of a queue is wanted.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Extent {
     /// Cheap however many wait. `waiters` is left empty.
     Holders,

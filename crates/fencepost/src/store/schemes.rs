@@ -1,46 +1,99 @@
-//! Chooses the store that a URL names.
+//! The table of stores, by the schemes of their URLs. A new store is one row here.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::{Context, Store, StoreUrl};
 use crate::base::error::{Error, Result};
+use crate::base::lease;
 
-/// Connects, and proves that the store answers. A bad URL fails before anything is sent.
-pub(crate) async fn connect(url: StoreUrl, context: Context) -> Result<Arc<dyn Store>> {
-    let feature = feature_of(&url.scheme)?;
-    match feature {
-        "memory" => super::memory::connect(url, context),
-        #[cfg(feature = "local")]
-        "local" => super::sql::local::connect(url, context).await,
-        #[cfg(feature = "redis")]
-        "redis" => super::redis::connect(url, context).await,
-        #[cfg(feature = "zookeeper")]
-        "zookeeper" => super::zookeeper::connect(url, context).await,
-        #[cfg(feature = "postgres")]
-        "postgres" => super::sql::postgres::connect(url, context).await,
-        #[cfg(feature = "mysql")]
-        "mysql" => super::sql::mysql::connect(url, context).await,
-        _ => Err(Error::invalid(format!(
-            "{}: URLs need fencepost's Cargo feature {feature:?}, which this build lacks",
-            url.scheme
-        ))),
-    }
+pub(crate) struct Backend {
+    schemes: &'static [&'static str],
+    /// The Cargo feature that brings it.
+    feature: &'static str,
+    open: Option<fn(StoreUrl, Context) -> Result<Arc<dyn Store>>>,
+    pub default_lease: Duration,
+    /// It lives in this process, on the clock of the caller's runtime.
+    pub in_process: bool,
 }
 
-fn feature_of(scheme: &str) -> Result<&'static str> {
-    Ok(match scheme {
-        "memory" => "memory",
-        "local" => "local",
-        "redis" | "redis+sentinel" | "redis+cluster" => "redis",
-        "rediss" | "rediss+sentinel" | "rediss+cluster" => "redis",
-        "zk" => "zookeeper",
-        "postgres" | "postgresql" => "postgres",
-        "mysql" | "mariadb" => "mysql",
-        _ => {
-            return Err(Error::invalid(format!(
-                "unknown scheme {scheme:?} in the store URL; use local:, redis://, rediss://, \
-                 redis+sentinel://, redis+cluster://, zk://, postgres://, mysql:// or memory:"
-            )));
+macro_rules! backend {
+    ($feature:literal, $schemes:expr, $open:expr) => {
+        Backend {
+            schemes: &$schemes,
+            feature: $feature,
+            #[cfg(feature = $feature)]
+            open: Some($open),
+            #[cfg(not(feature = $feature))]
+            open: None,
+            default_lease: lease::DEFAULT,
+            in_process: false,
         }
+    };
+}
+
+// SHIM
+macro_rules! eager {
+    ($connect:expr) => {
+        |url, context| {
+            let runtime = tokio::runtime::Handle::current();
+            let address = url.to_string();
+            let limit = crate::base::timeout::PATIENCE;
+            let connecting = move || {
+                runtime.block_on(crate::base::timeout::within(limit, $connect(url, context)))
+            };
+            std::thread::spawn(connecting)
+                .join()
+                .unwrap()
+                .map_err(|it| if it.is_outage() { it.noting(address) } else { it })
+        }
+    };
+}
+
+#[rustfmt::skip]
+const BACKENDS: &[Backend] = &[
+    backend!("local", ["local"], eager!(super::sql::local::connect)),
+    backend!(
+        "redis",
+        ["redis", "rediss", "redis+sentinel", "rediss+sentinel", "redis+cluster", "rediss+cluster"],
+        eager!(super::redis::connect)
+    ),
+    Backend {
+        // An ensemble may take 11 s to replace a silent leader, and a guard there counts on only
+        // half of its session. This is the longest session that a stock server gives.
+        default_lease: Duration::from_secs(40),
+        ..backend!("zookeeper", ["zk"], eager!(super::zookeeper::connect))
+    },
+    backend!("postgres", ["postgres", "postgresql"], eager!(super::sql::postgres::connect)),
+    backend!("mysql", ["mysql", "mariadb"], eager!(super::sql::mysql::connect)),
+    Backend {
+        schemes: &["memory"],
+        feature: "",
+        open: Some(super::memory::open),
+        default_lease: lease::DEFAULT,
+        in_process: true,
+    },
+];
+
+pub(crate) fn backend(url: &StoreUrl) -> Result<&'static Backend> {
+    let scheme = url.scheme.as_str();
+    BACKENDS.iter().find(|backend| backend.schemes.contains(&scheme)).ok_or_else(|| {
+        let known: Vec<_> = BACKENDS.iter().flat_map(|backend| backend.schemes).copied().collect();
+        Error::invalid(format!(
+            "unknown scheme {scheme:?} in the store URL; use one of {}:",
+            known.join(": ")
+        ))
     })
+}
+
+/// Checks the URL, and sends nothing. It must be called inside the client's runtime.
+pub(crate) fn open(url: StoreUrl, context: Context) -> Result<Arc<dyn Store>> {
+    let Backend { open, feature, .. } = backend(&url)?;
+    let open = open.ok_or_else(|| {
+        Error::invalid(format!(
+            "{}: URLs need fencepost's Cargo feature {feature:?}, which this build lacks",
+            url.scheme
+        ))
+    })?;
+    open(url, context)
 }

@@ -8,9 +8,10 @@ use tokio::sync::oneshot;
 use super::*;
 use crate::base::error::ErrorKind;
 use crate::base::name::Name;
+use crate::base::request::LockRequest;
 use crate::base::ticket::Kind;
 use crate::base::token::Token;
-use crate::driver::{ATTEMPTS, Work};
+use crate::driver::Work;
 use crate::store::{self, Context, Events, Identity, StoreUrl};
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -29,6 +30,10 @@ fn token() -> Token {
     Token::new(42).unwrap()
 }
 
+fn writer() -> LockRequest {
+    LockRequest::new(Name::stored("a"), Kind::Write)
+}
+
 fn outage() -> Error {
     Error::unreachable("reset")
 }
@@ -41,24 +46,23 @@ fn failure(mut answer: Answer) -> Option<ErrorKind> {
     answer.try_recv().expect("no answer").err().map(|error| error.kind())
 }
 
-struct Rig(Book);
+struct Rig(TicketTable);
 
 impl Rig {
     async fn new() -> Self {
         let (identity, events) = (Identity::new().unwrap(), Events::channel().0);
         let context = Context { identity, lease: LEASE, events, access: Default::default() };
-        let store = store::connect(StoreUrl::parse("memory:").unwrap(), context).await.unwrap();
-        let (clock, (answers, failed_records)) = (store.clock(), Default::default());
-        let shared = Shared { store, clock, lease: LEASE, answers, failed_records };
-        Self(Book::new(Arc::new(shared), FIRST.client))
+        let store = store::open(StoreUrl::parse("memory:").unwrap(), context).unwrap();
+        let shared = Shared::new(store, Default::default(), String::new(), LEASE);
+        Self(TicketTable::new(Arc::new(shared), FIRST.client))
     }
 
     /// With one ticket, whose join was answered so.
-    async fn with(standing: Standing) -> (Self, Arc<Slot>) {
+    async fn with(standing: Standing) -> (Self, Arc<TicketWatch>) {
         let mut rig = Self::new().await;
-        let slot = rig.join(true);
+        let watch = rig.join(true);
         rig.answer(JOIN, Ok(standing));
-        (rig, slot)
+        (rig, watch)
     }
 
     fn now(&self) -> Moment {
@@ -70,31 +74,31 @@ impl Rig {
         self.0.tick(self.now());
     }
 
-    fn join(&mut self, wait: bool) -> Arc<Slot> {
+    fn join(&mut self, wait: bool) -> Arc<TicketWatch> {
         self.join_for(wait, None)
     }
 
-    fn join_for(&mut self, wait: bool, expire_after: Option<Duration>) -> Arc<Slot> {
-        let name = Name::stored("a");
-        let slot = Arc::new(Slot::new(name.clone(), self.0.shared.clone()));
-        let link = Link {
-            slot: slot.clone(),
-            _work: Work { _receiver: tokio::sync::watch::channel(()).1 },
-        };
-        let order = Order { name, kind: Kind::Write, label: None, expire_after, wait };
-        self.0.join(order, link, self.now());
-        slot
+    fn join_for(&mut self, wait: bool, expire_after: Option<Duration>) -> Arc<TicketWatch> {
+        let max_waiters = if wait { usize::MAX } else { 0 };
+        self.ask(LockRequest { expire_after, max_waiters, ..writer() })
     }
 
-    fn leave(&mut self, slot: &Slot) -> Answer {
+    fn ask(&mut self, request: LockRequest) -> Arc<TicketWatch> {
+        let watch = Arc::new(TicketWatch::new(request, self.0.shared.clone()));
+        let work = Work { _receiver: tokio::sync::watch::channel(()).1 };
+        self.0.join(Caller::new(watch.clone(), None, work), self.now());
+        watch
+    }
+
+    fn leave(&mut self, watch: &TicketWatch) -> Answer {
         let (ack, answer) = oneshot::channel();
-        self.0.leave(slot, ack, self.now());
+        self.0.leave(watch, ack, self.now());
         answer
     }
 
-    fn downgrade(&mut self, slot: &Slot) -> Answer {
+    fn downgrade(&mut self, watch: &TicketWatch) -> Answer {
         let (ack, answer) = oneshot::channel();
-        self.0.downgrade(slot, ack, self.now());
+        self.0.downgrade(watch, ack, self.now());
         answer
     }
 
@@ -104,7 +108,9 @@ impl Rig {
 
     #[track_caller]
     fn request(&mut self, op: Op) -> Call<Request> {
-        let Some(NextCall::Apply(call)) = self.0.next_call(self.now()) else { panic!("no {op:?}") };
+        let Some(TicketCall::Apply(call)) = self.0.next_call(self.now()) else {
+            panic!("no {op:?}")
+        };
         assert_eq!(call.batch[0].op, op);
         call
     }
@@ -132,7 +138,7 @@ impl Rig {
 
     #[track_caller]
     fn renew(&mut self, result: Result<bool>) -> Renewal {
-        let Some(NextCall::Renew(call)) = self.0.next_call(self.now()) else { panic!("not due") };
+        let Some(TicketCall::Renew(call)) = self.0.next_call(self.now()) else { panic!("not due") };
         let renewal = call.batch[0].clone();
         self.0.renewed(call, vec![result], self.now());
         renewal
@@ -143,24 +149,24 @@ impl Rig {
     }
 }
 
-/// The slot's grant or ending, if it has one yet.
-fn outcome(slot: &Slot) -> Option<Result<Token, ErrorKind>> {
-    let granted = slot.granted().now_or_never()?;
-    Some(granted.map_err(|ending| slot.error(ending).kind()))
+/// The watch's grant or ending, if it has one yet.
+fn outcome(watch: &TicketWatch) -> Option<Result<Token, ErrorKind>> {
+    let granted = watch.granted().now_or_never()?;
+    Some(granted.map_err(|ending| watch.error(ending).kind()))
 }
 
 #[tokio::test(start_paused = true)]
 async fn an_event_grants_only_this_clients_ticket_and_only_once_it_was_sent() {
     let mut rig = Rig::new().await;
-    let slot = rig.join(true);
+    let watch = rig.join(true);
     rig.event(Event::Granted(FIRST, token()));
     let join = rig.request(JOIN);
     rig.event(Event::Granted(TicketId { client: 8, ..FIRST }, token()));
-    assert_eq!(outcome(&slot), None);
+    assert_eq!(outcome(&watch), None);
 
     rig.event(Event::Granted(FIRST, token()));
     rig.reply(join, Ok(WAITING));
-    assert_eq!(outcome(&slot), Some(Ok(token())));
+    assert_eq!(outcome(&watch), Some(Ok(token())));
     assert!(rig.is_idle());
 }
 
@@ -198,18 +204,18 @@ async fn a_waiter_polls_when_the_store_said_to_and_again_after_a_failure() {
 
 #[tokio::test(start_paused = true)]
 async fn a_grant_with_little_time_left_is_renewed_before_the_caller_hears() {
-    let (mut rig, slot) = Rig::with(WAITING).await;
+    let (mut rig, watch) = Rig::with(WAITING).await;
     rig.pass(5 * SECOND).await;
     rig.event(Event::Granted(FIRST, token()));
-    assert_eq!(outcome(&slot), None);
+    assert_eq!(outcome(&watch), None);
     assert_eq!(rig.renew(Ok(true)).token, Some(token()));
-    assert_eq!(slot.remaining(true).unwrap(), 9 * SECOND);
+    assert_eq!(watch.remaining(true).unwrap(), 9 * SECOND);
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_holder_is_renewed_by_its_token_and_no_further_than_its_cap() {
     let mut rig = Rig::new().await;
-    let slot = rig.join_for(true, Some(11 * SECOND));
+    let watch = rig.join_for(true, Some(11 * SECOND));
     rig.answer(JOIN, Ok(Standing::Held(token())));
     rig.pass(2 * SECOND).await;
     assert!(rig.is_idle());
@@ -222,7 +228,7 @@ async fn a_holder_is_renewed_by_its_token_and_no_further_than_its_cap() {
     assert!(rig.is_idle());
 
     rig.pass(7 * SECOND).await;
-    assert!(matches!(slot.remaining(true), Err(Ending::Expired)));
+    assert!(matches!(watch.remaining(true), Err(Ending::Expired)));
     rig.answer(Op::Leave, Ok(Standing::Left));
 }
 
@@ -238,8 +244,8 @@ async fn a_cap_below_the_shortest_lease_frees_the_lock_on_time() {
 #[tokio::test(start_paused = true)]
 async fn a_waiter_is_told_whether_the_store_has_taken_its_ticket() {
     let mut rig = Rig::new().await;
-    let slot = rig.join(true);
-    let is_queued = || slot.queued().now_or_never().map(|queued| queued.is_ok());
+    let watch = rig.join(true);
+    let is_queued = || watch.contact().now_or_never().map(|queued| queued.is_ok());
     assert_eq!(is_queued(), None);
     rig.fail(JOIN, 1).await;
     assert_eq!(is_queued(), Some(false));
@@ -250,7 +256,7 @@ async fn a_waiter_is_told_whether_the_store_has_taken_its_ticket() {
 #[tokio::test(start_paused = true)]
 async fn a_waiter_that_has_lapsed_or_is_gone_queues_afresh_under_a_new_id() {
     for has_lapsed in [true, false] {
-        let (mut rig, slot) = Rig::with(WAITING).await;
+        let (mut rig, watch) = Rig::with(WAITING).await;
         if has_lapsed {
             rig.pass(9 * SECOND).await
         } else {
@@ -260,7 +266,7 @@ async fn a_waiter_that_has_lapsed_or_is_gone_queues_afresh_under_a_new_id() {
         let sent: Vec<_> = sent.iter().map(|it| (it.op, it.ticket.id.serial)).collect();
         assert_eq!(sent, [(Op::Leave, 1), (JOIN, 2)]);
         rig.event(Event::Granted(FIRST, token()));
-        assert_eq!(outcome(&slot), None);
+        assert_eq!(outcome(&watch), None);
     }
 }
 
@@ -302,8 +308,8 @@ async fn an_attempt_ends_at_a_refusal_or_after_a_few_failures() {
 #[tokio::test(start_paused = true)]
 async fn a_release_that_fails_is_reported_and_goes_on_for_a_lease() {
     for (error, attempts) in [(outage(), ATTEMPTS), (refusal(), 1)] {
-        let (mut rig, slot) = Rig::with(Standing::Held(token())).await;
-        let (mut answer, released) = (rig.leave(&slot), rig.now());
+        let (mut rig, watch) = Rig::with(Standing::Held(token())).await;
+        let (mut answer, released) = (rig.leave(&watch), rig.now());
         rig.fail(Op::Leave, attempts - 1).await;
         assert!(answer.try_recv().is_err());
         rig.answer(Op::Leave, Err(error.clone()));
@@ -319,9 +325,9 @@ async fn a_release_that_fails_is_reported_and_goes_on_for_a_lease() {
 #[tokio::test(start_paused = true)]
 async fn a_failure_of_the_request_before_a_leave_is_not_the_leaves() {
     let mut rig = Rig::new().await;
-    let slot = rig.join(true);
+    let watch = rig.join(true);
     let join = rig.request(JOIN);
-    let answer = rig.leave(&slot);
+    let answer = rig.leave(&watch);
     rig.reply(join, Err(refusal()));
     rig.answer(Op::Leave, Ok(Standing::Left));
     assert_eq!(failure(answer), None);
@@ -329,12 +335,12 @@ async fn a_failure_of_the_request_before_a_leave_is_not_the_leaves() {
 
 #[tokio::test(start_paused = true)]
 async fn a_downgrade_is_sent_until_the_store_has_it() {
-    let (mut rig, slot) = Rig::with(Standing::Held(token())).await;
-    let answer = rig.downgrade(&slot);
+    let (mut rig, watch) = Rig::with(Standing::Held(token())).await;
+    let answer = rig.downgrade(&watch);
     rig.fail(Op::Downgrade, ATTEMPTS).await;
     assert_eq!(failure(answer), Some(ErrorKind::Unreachable));
 
-    let answer = rig.downgrade(&slot);
+    let answer = rig.downgrade(&watch);
     rig.fail(Op::Downgrade, 1).await;
     rig.answer(Op::Downgrade, Ok(Standing::Held(token())));
     assert_eq!(failure(answer), None);
@@ -375,7 +381,7 @@ async fn closing_ends_the_waiters_and_spares_the_holders() {
 #[tokio::test(start_paused = true)]
 async fn batches_are_capped_and_renewals_do_not_wait_behind_them() {
     let (mut rig, _holder) = Rig::with(Standing::Held(token())).await;
-    rig.0.limits.batch = 2;
+    rig.0.capabilities.batch = 2;
     let _waiters = [(); 3].map(|()| rig.join(true));
     let first = rig.request(JOIN);
     assert!(first.batch.len() == 2 && rig.is_idle());
@@ -394,8 +400,8 @@ async fn only_a_call_that_failed_whole_is_followed_by_a_pause() {
         rig.0.applied(call, vec![Err(outage()), second], rig.now());
         assert_eq!(rig.is_idle(), pauses);
     }
-    let (mut rig, slot) = Rig::with(Standing::Held(token())).await;
-    let _answer = rig.leave(&slot);
+    let (mut rig, watch) = Rig::with(Standing::Held(token())).await;
+    let _answer = rig.leave(&watch);
     rig.answer(Op::Leave, Err(refusal()));
     assert!(rig.is_idle());
 }
@@ -403,7 +409,8 @@ async fn only_a_call_that_failed_whole_is_followed_by_a_pause() {
 #[tokio::test(start_paused = true)]
 async fn a_store_that_takes_several_calls_at_once_gets_one_renewal_at_a_time() {
     let mut rig = Rig::new().await;
-    rig.0.limits = Capabilities {
+    rig.0.queues.in_flight = 2;
+    rig.0.capabilities = Capabilities {
         batch: 1,
         renewals: 1,
         in_flight: 2,

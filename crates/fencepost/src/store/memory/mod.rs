@@ -67,12 +67,6 @@ pub(crate) fn open(url: StoreUrl, context: Context) -> Result<Arc<dyn Store>> {
     Ok(Arc::new(Connection { server, clock, started, peer }))
 }
 
-pub(super) fn connect(url: StoreUrl, context: Context) -> Result<Arc<dyn Store>> {
-    let store = open(url, context)?;
-    futures_util::FutureExt::now_or_never(store.ping()).transpose()?;
-    Ok(store)
-}
-
 /// The store of this name, which is new if nobody is using it.
 fn named(name: &str) -> Arc<Server> {
     static SERVERS: Mutex<BTreeMap<String, Weak<Server>>> = Mutex::new(BTreeMap::new());
