@@ -34,6 +34,7 @@ mod statements;
 mod store;
 mod sweep;
 #[cfg(feature = "_sql_server")]
+#[path = "tunnel.rs"]
 mod tls;
 mod visit;
 mod waiters;

@@ -4,6 +4,7 @@
 //! connects to a port on the loopback, which is open for that one connection, and we carry its
 //! bytes to the server over TLS of our own.
 
+#[path = "../tls/verify.rs"]
 mod trust;
 
 use std::io;
