@@ -20,8 +20,12 @@ mod opener;
 #[cfg(feature = "redis")]
 mod redis;
 mod schemes;
+#[cfg(feature = "_tls")]
+mod socket;
 #[cfg(feature = "_sql")]
 pub(crate) mod sql;
+#[cfg(feature = "_tls")]
+mod tls;
 mod url;
 #[cfg(feature = "zookeeper")]
 mod zookeeper;

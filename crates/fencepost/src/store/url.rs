@@ -17,7 +17,14 @@ pub(crate) struct StoreUrl {
     pub hosts: Vec<Host>,
     /// With its leading `/`, if it has one.
     pub path: String,
-    options: Vec<(String, String)>,
+    options: Vec<UrlOption>,
+}
+
+struct UrlOption {
+    key: String,
+    value: String,
+    /// Then it may be the rest of a password with an `&` in it, which no error may show.
+    follows_password: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -54,10 +61,10 @@ impl StoreUrl {
         if text.starts_with('$') {
             return Err(Error::invalid("the store URL is a variable that was not expanded"));
         }
-        let (scheme, rest) =
-            text.split_once(':').filter(|(scheme, _)| is_scheme(scheme)).ok_or_else(|| {
-                Error::invalid("the store URL has no scheme: write redis://HOST or local:, say")
-            })?;
+        let is_jdbc = text.get(..5).is_some_and(|start| start.eq_ignore_ascii_case("jdbc:"));
+        let text = if is_jdbc { &text[5..] } else { text };
+        let scheme = text.split_once(':').filter(|(scheme, _)| is_scheme(scheme));
+        let (scheme, rest) = scheme.ok_or_else(|| no_scheme(text))?;
         let (authority, rest) = match rest.strip_prefix("//") {
             Some(rest) => rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len())),
             None => ("", rest),
@@ -76,34 +83,79 @@ impl StoreUrl {
         let (path, query) = rest.split_once('?').unwrap_or((rest, ""));
         refuse_leftovers(path, "path", is_directory)?;
         let present = |text: String| (!text.is_empty()).then_some(text);
-        Ok(Self {
-            scheme: scheme.to_ascii_lowercase(),
+        let url = Self {
+            scheme: usual_scheme(&scheme.to_ascii_lowercase()),
             user: present(decode(user, "user name")?),
             password: present(decode(password, "password")?),
             hosts: pieces(hosts, ',').map(Host::parse).collect::<Result<_>>()?,
             path: decode(path, "path")?,
-            options: pieces(query, '&').map(parse_option).collect::<Result<_>>()?,
-        })
+            options: parse_options(query)?,
+        };
+        if url.scheme == "unix" { url.redis_socket() } else { Ok(url) }
+    }
+
+    /// Redis's clients write `unix:///PATH?db=N`. Here a socket is a host that starts with `/`.
+    fn redis_socket(mut self) -> Result<Self> {
+        if !self.hosts.is_empty() || !self.path.starts_with('/') {
+            return Err(Error::invalid("write a socket's whole path: redis+unix:///PATH"));
+        }
+        let database = self.take_option("db")?.map(|number| format!("/{number}"));
+        let name = std::mem::replace(&mut self.path, database.unwrap_or_default());
+        Ok(Self { scheme: "redis".into(), hosts: vec![Host { name, port: None }], ..self })
+    }
+
+    /// Whether the URL gives an option that has not been taken.
+    #[cfg(any(feature = "redis", feature = "zookeeper"))]
+    pub(crate) fn has_option(&self, key: &str) -> bool {
+        self.options.iter().any(|option| option.key.eq_ignore_ascii_case(key))
     }
 
     /// Removes an option and returns its value. Keys are compared without regard to case.
     pub(crate) fn take_option(&mut self, key: &str) -> Result<Option<String>> {
-        let mut given = self.options.extract_if(.., |(given, _)| given.eq_ignore_ascii_case(key));
+        let mut given = self.options.extract_if(.., |given| given.key.eq_ignore_ascii_case(key));
         match (given.next(), given.next()) {
-            (first, None) => Ok(first.map(|(_, value)| value)),
+            (first, None) => Ok(first.map(|option| option.value)),
             _ => Err(Error::invalid(format!("the store URL gives option {key:?} twice"))),
         }
     }
 
     /// Refuses whatever option is left after the store has taken the `known` ones.
     pub(crate) fn refuse_other_options(&self, known: &[&str]) -> Result<()> {
-        let Some((key, _)) = self.options.first() else { return Ok(()) };
+        let Some(option) = self.options.first() else { return Ok(()) };
         let known = if known.is_empty() { "none".to_owned() } else { known.join(", ") };
+        let (key, remedy) = match option.follows_password {
+            true => ("after the password".to_owned(), "write an & in a password as %26"),
+            false => (format!("{:?}", option.key), "remove it"),
+        };
         Err(Error::invalid(format!(
-            "unknown option {key:?} in the store URL; the options of {}: are {known}",
+            "unknown option {key} in the store URL: {remedy}. The options of {}: are {known}",
             self.scheme
         )))
     }
+}
+
+/// Consoles and frameworks have their own names for a scheme, or add their driver's to it.
+fn usual_scheme(scheme: &str) -> String {
+    let (server, variant) = scheme.split_once('+').unwrap_or((scheme, ""));
+    match server {
+        "redis" | "valkey" if variant == "unix" => "unix".to_owned(),
+        "valkey" | "valkeys" => scheme.replacen("valkey", "redis", 1),
+        "mysql2" => "mysql".to_owned(),
+        // `+srv` is no driver: it has the host looked up in another way.
+        "postgres" | "postgresql" | "mysql" | "mariadb" if variant != "srv" => server.to_owned(),
+        _ => scheme.to_owned(),
+    }
+}
+
+fn no_scheme(text: &str) -> Error {
+    Error::invalid(if text.contains("://") {
+        "the store URL has no scheme at its start: remove any command or NAME= in front of it"
+    } else if text.contains('=') {
+        "the store URL has no scheme: write settings such as host=HOST as \
+         SCHEME://USER:PASSWORD@HOST/DATABASE"
+    } else {
+        "the store URL has no scheme: write redis://HOST or local:, say"
+    })
 }
 
 impl Host {
@@ -123,18 +175,33 @@ fn pieces(list: &str, separator: char) -> impl Iterator<Item = &str> {
     list.split(separator).map(str::trim).filter(|piece| !piece.is_empty())
 }
 
-fn parse_option(pair: &str) -> Result<(String, String)> {
-    let (key, value) = pair.split_once('=').unwrap_or((pair, ""));
-    // A wrong password is refused by the server, and chooses no other store.
-    if !key.to_ascii_lowercase().ends_with("password") {
-        refuse_leftovers(value, "options", true)?;
+fn parse_options(query: &str) -> Result<Vec<UrlOption>> {
+    let (mut options, mut follows_password) = (Vec::new(), false);
+    for pair in pieces(query, '&') {
+        let (key, value) = pair.split_once('=').unwrap_or((pair, ""));
+        let is_password = key.to_ascii_lowercase().ends_with("password");
+        // PlanetScale prints this for Node.js.
+        let value = if value == r#"{"rejectUnauthorized":true}"# { "true" } else { value };
+        // A wrong password is refused by the server, and chooses no other store.
+        if !is_password {
+            refuse_leftovers(value, "options", true)?;
+        }
+        let (key, value) = (decode(key, "options")?, decode(value, "options")?);
+        options.push(UrlOption { key, value, follows_password });
+        follows_password |= is_password;
     }
-    Ok((decode(key, "options")?, decode(value, "options")?))
+    Ok(options)
 }
 
 /// Refuses what a shell would have removed or replaced, and a crontab, an env file or YAML passes
 /// on. Taken as it stands, it would name another store than the same line does in a shell.
 fn refuse_leftovers(text: &str, part: &str, may_have_spaces: bool) -> Result<()> {
+    // Other errors, and servers, quote these parts.
+    if text.to_ascii_lowercase().contains("password=") {
+        return Err(Error::invalid(format!(
+            "the store URL has a password in its {part}: write SCHEME://USER:PASSWORD@HOST"
+        )));
+    }
     let has_variable = text.contains(['`', '{', '}'])
         || text.split('$').skip(1).any(|rest| rest.starts_with(|c: char| c.is_alphanumeric() || "_(".contains(c)))
         // systemd's %h, or %NAME% on Windows.
@@ -194,16 +261,11 @@ impl fmt::Display for StoreUrl {
 mod tests {
     use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
 
     use super::*;
 
     proptest! {
-        #![proptest_config(ProptestConfig {
-            rng_seed: RngSeed::Fixed(1),
-            failure_persistence: None,
-            ..ProptestConfig::default()
-        })]
+        #![proptest_config(testkit::seeded())]
 
         #[test]
         fn no_text_panics_or_prints_a_control_character(
@@ -306,6 +368,31 @@ mod tests {
     }
 
     #[test]
+    fn other_names_of_a_scheme_are_taken() {
+        for (text, usual) in [
+            ("JDBC:postgresql://db/shop", "postgresql://db/shop"),
+            ("postgresql+psycopg://db/shop", "postgresql://db/shop"),
+            ("mysql+pymysql://db/shop", "mysql://db/shop"),
+            ("mysql2://db/shop", "mysql://db/shop"),
+            ("mysql+srv://db/shop", "mysql+srv://db/shop"),
+            ("valkeys+cluster://a,b", "rediss+cluster://a,b"),
+            ("unix://:secret@/run/redis.sock?db=2", "redis:///run/redis.sock/2"),
+            ("redis+unix:/run/redis.sock", "redis:///run/redis.sock"),
+        ] {
+            assert_eq!(StoreUrl::parse(text).unwrap().to_string(), usual);
+        }
+        for (text, remedy) in [
+            ("psql 'postgres://db/shop'", "in front of it"),
+            ("DATABASE_URL=postgres://db/shop", "in front of it"),
+            ("host=db dbname=shop", "SCHEME://"),
+            ("unix://redis.sock", "whole path"),
+            ("postgres://app:p#ss@db/shop", "%23"),
+        ] {
+            assert!(StoreUrl::parse(text).err().unwrap().to_string().contains(remedy), "{text}");
+        }
+    }
+
+    #[test]
     fn a_directory_is_a_path_in_each_form() {
         for text in ["local:/a b/me@x", "local:///a%20b/me@x"] {
             assert_eq!(StoreUrl::parse(text).unwrap().path, "/a b/me@x");
@@ -322,9 +409,17 @@ mod tests {
             "redis://u:hunter%ff@host",
             "redis:u:hunter@host",
             ":hunter@host",
+            "jdbc:mysql://host/shop;password=hunter",
+            "mysql://host;Password=hunter",
+            "mysql://host/shop?ssl-mode=required;password=hunter",
+            "host=db password=hunter",
         ] {
             let error = StoreUrl::parse(text).err().expect(text);
             assert!(!error.to_string().contains("hunter"), "{error}");
         }
+        let mut url = StoreUrl::parse("postgres://host/shop?password=a&hunter").unwrap();
+        url.take_option("password").unwrap();
+        let error = url.refuse_other_options(&[]).unwrap_err().to_string();
+        assert!(error.contains("%26") && !error.contains("hunter"), "{error}");
     }
 }

@@ -45,10 +45,9 @@ pub(super) fn configure(url: &mut StoreUrl, wanted: bool) -> Result<Option<TlsCo
 }
 
 /// The application's, if it has installed one. rustls picks none itself where two are linked in.
-#[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds everywhere")]
 fn provider() -> Arc<CryptoProvider> {
     let installed = CryptoProvider::get_default().cloned();
-    installed.unwrap_or_else(|| Arc::new(rustls::crypto::ring::default_provider()))
+    installed.unwrap_or_else(|| Arc::new(rustls::crypto::aws_lc_rs::default_provider()))
 }
 
 fn roots(ca: Option<&str>) -> Result<RootCertStore> {

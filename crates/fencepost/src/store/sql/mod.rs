@@ -14,6 +14,8 @@ mod backend;
 mod batch;
 #[cfg(feature = "_sql_server")]
 mod checkup;
+#[cfg(feature = "_sql_server")]
+mod dial;
 mod dialect;
 pub(crate) mod failure;
 mod front;
@@ -34,8 +36,7 @@ mod statements;
 mod store;
 mod sweep;
 #[cfg(feature = "_sql_server")]
-#[path = "tunnel.rs"]
-mod tls;
+mod tunnel;
 mod visit;
 mod waiters;
 

@@ -30,6 +30,7 @@ mod settings;
 mod sweep;
 mod tickets;
 mod tls;
+mod tunnels;
 mod waiting;
 
 use std::sync::Arc;

@@ -3,6 +3,7 @@
 mod diagnose;
 mod dialer;
 mod fitness;
+mod login;
 
 use std::sync::Arc;
 

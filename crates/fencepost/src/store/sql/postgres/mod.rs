@@ -6,6 +6,7 @@ mod dialer;
 mod fitness;
 mod home;
 mod listener;
+mod login;
 
 use std::sync::{Arc, OnceLock};
 
