@@ -2,6 +2,9 @@
 
 #![cfg_attr(not(feature = "metrics"), allow(unused_variables))]
 
+#[cfg(all(test, feature = "metrics"))]
+mod tests;
+
 use std::time::Duration;
 
 #[cfg(feature = "metrics")]

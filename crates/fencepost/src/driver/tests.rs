@@ -1,8 +1,10 @@
 //! Cases that need exact timing, which only paused time and a link of our own making give.
 
+mod load;
+
 use std::pin::pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -30,14 +32,24 @@ const ROUND_TRIP: Duration = Duration::from_millis(100);
 struct Distant {
     store: Arc<dyn Store>,
     round_trip: Duration,
+    renews_slowly: bool,
     has_evicted: AtomicBool,
+    refuses_looks: AtomicBool,
+    looks: AtomicUsize,
+    requests: AtomicUsize,
+}
+
+impl Distant {
+    fn new(url: store::StoreUrl, context: store::Context, round_trip: Duration) -> Self {
+        let (renews_slowly, has_evicted, refuses_looks, looks, requests) = Default::default();
+        let store = store::open(url, context).unwrap();
+        Self { store, round_trip, renews_slowly, has_evicted, refuses_looks, looks, requests }
+    }
 }
 
 async fn distant(memory: &MemoryStore, round_trip: Duration) -> Client {
-    let open = |url, context| {
-        let store = store::open(url, context)?;
-        Ok(Arc::new(Distant { store, round_trip, has_evicted: false.into() }) as Arc<dyn Store>)
-    };
+    let open =
+        |url, context| Ok(Arc::new(Distant::new(url, context, round_trip)) as Arc<dyn Store>);
     Client::builder(memory.url()).open_with(Identity::new().unwrap(), open).unwrap()
 }
 
@@ -55,13 +67,24 @@ impl Store for Distant {
         self.store.clock()
     }
 
+    async fn ping(&self) -> Result<()> {
+        self.store.ping().await
+    }
+
+    async fn time(&self) -> Result<std::time::SystemTime> {
+        self.store.time().await
+    }
+
     async fn apply(&self, batch: &[Request]) -> Result<Vec<Result<Standing>>> {
+        self.requests.fetch_add(batch.len(), SeqCst);
         sleep(self.round_trip).await;
         self.store.apply(batch).await
     }
 
     async fn renew(&self, batch: &[Renewal]) -> Result<Vec<Result<bool>>> {
-        self.store.renew(batch).await
+        let renewed = self.store.renew(batch).await;
+        sleep(self.round_trip * u32::from(self.renews_slowly)).await;
+        renewed
     }
 
     async fn records(&self, batch: &[RecordRequest]) -> Result<Vec<Result<RecordReply>>> {
@@ -69,6 +92,10 @@ impl Store for Distant {
     }
 
     async fn inspect(&self, name: &Name, extent: Extent) -> Result<Queue> {
+        self.looks.fetch_add(1, SeqCst);
+        if self.refuses_looks.load(SeqCst) {
+            return Err(Error::unreachable("too many connections"));
+        }
         sleep(self.round_trip).await;
         self.store.inspect(name, extent).await
     }

@@ -423,3 +423,42 @@ async fn a_store_that_takes_several_calls_at_once_gets_one_renewal_at_a_time() {
     rig.pass(3 * SECOND).await;
     assert_eq!([rig.is_idle(), rig.is_idle()], [false, true]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn only_a_names_first_waiter_is_polled_for_being_first() {
+    let placed = |place| Ok(Standing::Waiting { recheck: LEASE, place: Token::new(place) });
+    let firsts = |call: &Call<Request>| -> Vec<_> {
+        call.batch.iter().map(|it| (it.ticket.id.serial, it.first_for.is_some())).collect()
+    };
+    let mut rig = Rig::new().await;
+    let _waiters = [(); 3].map(|()| rig.join(true));
+    let joins = rig.request(JOIN);
+    assert_eq!(firsts(&joins), [(1, true), (2, false), (3, false)]);
+    rig.0.applied(joins, vec![placed(10), placed(30), placed(20)], rig.now());
+    assert!(rig.is_idle());
+
+    rig.event(Event::Granted(FIRST, token()));
+    let poll = rig.request(Op::Poll);
+    assert_eq!(firsts(&poll), [(3, true)]);
+    rig.reply(poll, placed(20));
+    assert!(rig.is_idle());
+}
+
+#[tokio::test(start_paused = true)]
+async fn permits_share_a_batch_and_hold_only_when_all_are_granted() {
+    let mut rig = Rig::new().await;
+    rig.0.capabilities.batch = 2;
+    let kind = Kind::Permit(5.try_into().unwrap());
+    let watch = rig.ask(LockRequest { kind, permits: 3, ..writer() });
+    let join = rig.request(JOIN);
+    assert!(join.batch.len() == 3 && join.batch.iter().all(|request| request.group == 3));
+    rig.0.applied(join, vec![Ok(Standing::Held(Token::ZERO)), Ok(WAITING), Ok(WAITING)], rig.now());
+    rig.event(Event::Granted(FIRST.plus(2), token()));
+    assert_eq!(outcome(&watch), None);
+    rig.event(Event::Granted(FIRST.plus(1), Token::ZERO));
+    assert_eq!(outcome(&watch), Some(Ok(token())));
+
+    rig.event(Event::Gone(FIRST.plus(1)));
+    assert_eq!(outcome(&watch), Some(Err(ErrorKind::Lost)));
+    assert_eq!(rig.request(Op::Leave).batch.len(), 3);
+}
