@@ -6,6 +6,7 @@
 
 mod cancellation;
 mod closing;
+mod detaching;
 mod exclusion;
 mod faces;
 mod harness;
@@ -18,7 +19,9 @@ mod once;
 mod operating;
 mod options;
 mod outages;
+mod permits;
 mod processes;
+mod production;
 mod sharing;
 mod threads;
 
@@ -32,6 +35,8 @@ fn main() -> ExitCode {
     let cases = [
         leases::cases(),
         links::cases(),
+        production::cases(),
+        detaching::cases(),
         once::cases(),
         threads::cases(),
         faces::cases(),
@@ -40,6 +45,7 @@ fn main() -> ExitCode {
         cancellation::cases(),
         exclusion::cases(),
         sharing::cases(),
+        permits::cases(),
         options::cases(),
         closing::cases(),
         operating::cases(),

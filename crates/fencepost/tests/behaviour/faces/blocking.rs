@@ -15,7 +15,7 @@ pub(super) fn cases() -> Vec<Case> {
         case!(a_sleeping_threads_lock_is_renewed),
         case!(threads_take_turns_and_run_work_once),
         case!(each_kind_of_lock_works),
-        case!(work_that_outlives_its_lock_is_told_afterwards),
+        case!(work_that_outlives_its_lock_has_its_result),
         case!(run_once_forgets_errors_and_remembers_panics),
         case!(it_can_be_used_and_dropped_inside_a_runtime),
     ]
@@ -100,13 +100,13 @@ async fn each_kind_of_lock_works(env: Env) {
     env.until_clean().await;
 }
 
-async fn work_that_outlives_its_lock_is_told_afterwards(env: Env) {
+async fn work_that_outlives_its_lock_has_its_result(env: Env) {
     off_runtime(&env, SHORT, |client| {
-        let outcome = client.mutex(NAME).lock().expire_after(secs(1)).run(|_| {
+        let outcome = client.mutex(NAME).lock().expire_after(secs(1)).run(|held| {
             thread::sleep(ms(1100));
-            Ok(())
+            Ok::<_, Error>(kind_of(held.check()))
         });
-        assert_eq!(kind_of(outcome), ErrorKind::Lost);
+        assert_eq!(outcome.unwrap(), ErrorKind::Lost);
     })
     .await;
 }

@@ -20,6 +20,7 @@ pub(crate) struct Case {
     path: &'static str,
     pub(super) body: fn(Env) -> LocalBoxFuture<'static, ()>,
     pub(super) need: Need,
+    pub(super) detaches: bool,
     pub(super) primitives: &'static [Primitive],
 }
 
@@ -59,11 +60,15 @@ impl Need {
 
 impl Case {
     pub(crate) fn new(path: &'static str, body: fn(Env) -> LocalBoxFuture<'static, ()>) -> Self {
-        Self { path, body, need: Need::Nothing, primitives: &[Primitive::Mutex] }
+        Self { path, body, need: Need::Nothing, detaches: false, primitives: &[Primitive::Mutex] }
     }
 
     pub(crate) fn needs(self, need: Need) -> Self {
         Self { need, ..self }
+    }
+
+    pub(crate) fn without_sessions(self) -> Self {
+        Self { detaches: true, ..self }
     }
 
     /// Runs it, in one trial, for each [`Primitive`], which `Env::lock` and `Env::rival` then stand for.

@@ -58,7 +58,7 @@ pub(crate) fn run(cases: &[Case]) -> ExitCode {
         let trial = Trial::test(site.name_of(case), move || Ok(runner.run(case)?));
         let trial = trial.with_ignored_flag(site.is_server());
         let chosen = !arguments.is_filtered_out(&trial) && !arguments.is_ignored(&trial);
-        match site.cannot_meet(case.need) {
+        match site.cannot_meet(case) {
             Some(reason) if chosen => *left_out.entry((site.name(), reason)).or_default() += 1,
             Some(_) => {}
             None => {

@@ -56,9 +56,12 @@ impl Site {
         self.store.is_some_and(|store| store.has_server)
     }
 
-    /// Why a case with this need cannot run here.
-    pub(super) fn cannot_meet(&self, need: Need) -> Option<&'static str> {
-        match need {
+    /// Why this case cannot run here.
+    pub(super) fn cannot_meet(&self, case: Case) -> Option<&'static str> {
+        match case.need {
+            _ if case.detaches && self.store.is_some_and(|store| store.has_sessions) => {
+                Some("its locks end with their session, and cannot be detached")
+            }
             Need::Link if !self.recipe.proxyable => {
                 Some("no proxy can cut a client off (`outages` and frozen clients stand in)")
             }
