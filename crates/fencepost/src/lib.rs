@@ -118,3 +118,7 @@ pub use store::memory::MemoryStore;
 #[cfg(all(doctest, feature = "redis", feature = "postgres"))]
 #[doc = include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/", env!("CARGO_PKG_README")))]
 struct Readme;
+
+#[cfg(all(doctest, feature = "local"))]
+#[doc = include_str!("../../../docs/manual/getting-started.md")]
+struct GettingStarted;
