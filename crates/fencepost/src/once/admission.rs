@@ -8,10 +8,10 @@ use std::time::Duration;
 use tokio::sync::oneshot;
 use tokio::task::JoinSet;
 
-use super::entry::Entry;
+use super::body::Entry;
+use super::handle::{Ledger, Seen, new_record};
 use super::key::{DEFAULT_KEEP, Fingerprint, Key};
-use super::ledger::{Ledger, Seen, new_record};
-use super::stake::Stake;
+use super::run::Stake;
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::request::LockRequest;
 use crate::base::ticket::Kind;

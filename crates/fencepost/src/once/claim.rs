@@ -9,8 +9,8 @@ use serde::Serialize;
 use tokio::sync::oneshot;
 
 use super::Outcome;
-use super::entry::Entry;
-use super::stake::Stake;
+use super::body::Entry;
+use super::run::Stake;
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::timeout::{PATIENCE, within};
 use crate::lock::guard::{Guard, Held};

@@ -5,9 +5,9 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use serde::Serialize;
 
 use super::admission::Admission;
-use super::entry::{Entry, MARKER};
+use super::body::{Entry, MARKER};
+use super::handle::{Seen, new_record};
 use super::key::Key;
-use super::ledger::{Seen, new_record};
 use super::record::{State, state_of};
 use crate::base::error::Result;
 use crate::client::Client;

@@ -24,14 +24,14 @@
 //! has no such gap.
 
 mod admission;
+mod body;
 mod call;
 mod claim;
-mod entry;
+mod handle;
 mod interrupted;
 mod key;
-mod ledger;
 mod record;
-mod stake;
+mod run;
 #[cfg(test)]
 mod tests;
 
@@ -43,7 +43,7 @@ pub use self::interrupted::Interrupted;
 pub use self::record::{Record, State};
 #[cfg(feature = "_sql")]
 pub(crate) use self::{
-    entry::Entry,
+    body::Entry,
     key::{Fingerprint, Key, check_keep},
 };
 

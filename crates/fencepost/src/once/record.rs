@@ -2,10 +2,10 @@
 
 use serde::de::DeserializeOwned;
 
+use super::body::Entry;
 use super::call::Once;
-use super::entry::Entry;
+use super::handle::{Ledger, Seen};
 use super::key::Key;
-use super::ledger::{Ledger, Seen};
 use crate::base::error::Result;
 use crate::lock::guard::Guard;
 use crate::store::{Extent, RecordReply};

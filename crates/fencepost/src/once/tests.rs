@@ -223,7 +223,7 @@ async fn a_lock_that_is_lost_while_the_mark_is_written_is_taken_again() {
 #[tokio::test(start_paused = true)]
 async fn a_caller_whose_lock_is_broken_unawares_spares_its_successors_mark() {
     let newer = crate::Token::new(i64::MAX).unwrap();
-    let mark = super::ledger::new_record(&super::entry::Entry::started(
+    let mark = super::handle::new_record(&super::body::Entry::started(
         &super::key::Key::new("job", "k").unwrap(),
         None,
         newer,

@@ -10,9 +10,9 @@ use backon::{ExponentialBuilder, Retryable};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 
-use super::entry::{Entry, WITHDRAWAL};
+use super::body::{Entry, WITHDRAWAL};
+use super::handle::{Ledger, new_record};
 use super::key::{DEFAULT_KEEP, Fingerprint};
-use super::ledger::{Ledger, new_record};
 use crate::base::error::{Error, Result};
 use crate::driver::Work;
 use crate::lock::guard::Guard;

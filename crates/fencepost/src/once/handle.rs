@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::entry::Entry;
+use super::body::Entry;
 use super::key::Key;
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::name::Name;
