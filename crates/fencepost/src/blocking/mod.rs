@@ -39,4 +39,4 @@ pub use self::client::{Break, Client, ClientBuilder};
 pub use self::election::{Campaign, Election, Leadership};
 pub use self::faces::{Mutex, RwLock, Semaphore};
 pub use self::guard::{Guard, MultiGuard};
-pub use self::once::{Interrupted, Once};
+pub use self::once::{Begun, Claim, Interrupted, Once};

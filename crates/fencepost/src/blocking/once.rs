@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 
 use crate::base::error::{Error, Result};
 use crate::driver::Runtime;
-use crate::once::{Attempt, Begun, Decision, IfInterrupted, Outcome, Record, conclude};
+use crate::once::{self, Attempt, Decision, History, IfInterrupted, Outcome, Record, conclude};
 
 /// A blocking [`Once`](crate::once::Once). Set its options, then call [`run`](Self::run).
 #[derive(Clone, Debug)]
@@ -29,6 +29,16 @@ impl Once {
         Self { inner: self.inner.keep(keep), ..self }
     }
 
+    /// Gives one success in each period. See [`crate::once::Once::every`].
+    pub fn every(self, period: Duration) -> Self {
+        Self { inner: self.inner.every(period), ..self }
+    }
+
+    /// Notes this run for [`history`](Self::history). See [`crate::once::Once::with_history`].
+    pub fn with_history(self) -> Self {
+        Self { inner: self.inner.with_history(), ..self }
+    }
+
     /// How long to wait for another caller's run. See [`crate::once::Once::timeout`].
     pub fn timeout(self, timeout: Duration) -> Self {
         Self { inner: self.inner.timeout(timeout), ..self }
@@ -46,8 +56,8 @@ impl Once {
 
     /// Runs `work` on this thread, unless it has run. See [`crate::once::Once::run`].
     ///
-    /// `work` goes on if its lock is lost. Its result is still recorded, unless another caller
-    /// has taken over by then, which is a [`Lost`](crate::ErrorKind::Lost) error.
+    /// `work` goes on if its lock is lost. Its result is still returned, and is recorded unless
+    /// another caller has taken over by then.
     pub fn run<T, E>(self, work: impl FnOnce(Attempt) -> Result<T, E>) -> Result<Outcome<T>, E>
     where
         T: Serialize + DeserializeOwned,
@@ -69,10 +79,29 @@ impl Once {
         decision.map(|decision| carry_out(&self.runtime, decision, work)).transpose()
     }
 
+    /// The first half of [`run`](Self::run). See [`crate::once::Once::begin`].
+    pub fn begin<T: DeserializeOwned>(self) -> Result<Begun<T>> {
+        Ok(match self.runtime.wait(self.inner.decide())?.typed()? {
+            once::Begun::Claimed(inner) => Begun::Claimed(Claim { inner, runtime: self.runtime }),
+            once::Begun::Replayed(value) => Begun::Replayed(value),
+        })
+    }
+
     /// The key's record. See [`crate::once::Once::record`].
     pub fn record(&self) -> Result<Option<Record>> {
         let once = self.inner.clone();
         self.runtime.wait(async move { once.record().await })
+    }
+
+    /// How the key's last runs went. See [`crate::once::Once::history`].
+    pub fn history(&self) -> Result<History> {
+        let once = self.inner.clone();
+        self.runtime.wait(async move { once.history().await })
+    }
+
+    /// The name of the key's lock. See [`crate::once::Once::lock_name`].
+    pub fn lock_name(&self) -> Result<String> {
+        self.inner.lock_name()
     }
 
     /// Removes the key's record. See [`crate::once::Once::forget`].
@@ -88,12 +117,49 @@ fn carry_out<T: Serialize + DeserializeOwned, E: From<Error>>(
     work: impl FnOnce(Attempt) -> Result<T, E>,
 ) -> Result<Outcome<T>, E> {
     match decision.typed()? {
-        Begun::Replayed(value) => Ok(Outcome::Replayed(value)),
-        Begun::Claimed(claim) => {
-            let outcome = work(claim.clone());
-            let settled = runtime.wait(claim.settle_by(&outcome));
-            conclude(outcome, settled)
+        once::Begun::Replayed(value) => Ok(Outcome::Replayed(value)),
+        once::Begun::Claimed(claim) => {
+            let (outcome, settling) = claim.perform(work);
+            conclude(outcome, runtime.wait(settling))
         }
+    }
+}
+
+/// What [`Once::begin`] found.
+#[derive(Debug)]
+#[must_use = "a claim that is dropped counts as an interrupted run"]
+pub enum Begun<T> {
+    /// It is this caller's turn to do the work.
+    Claimed(Claim<T>),
+    /// An earlier call did the work, and this is the result that was kept.
+    Replayed(T),
+}
+
+/// A blocking [`Claim`](crate::once::Claim). It dereferences to [`Attempt`].
+#[derive(Debug)]
+#[must_use = "a claim that is dropped counts as an interrupted run"]
+pub struct Claim<T> {
+    inner: once::Claim<T>,
+    runtime: Runtime,
+}
+
+impl<T: Serialize> Claim<T> {
+    /// Records that the work succeeded. See [`crate::once::Claim::finish`].
+    pub fn finish(self, result: &T) -> Result<()> {
+        self.runtime.wait(self.inner.settle(Some(result)))
+    }
+
+    /// Lets the next caller run the work afresh. See [`crate::once::Claim::fail`].
+    pub fn fail(self) -> Result<()> {
+        self.runtime.wait(self.inner.settle(None))
+    }
+}
+
+impl<T> Deref for Claim<T> {
+    type Target = Attempt;
+
+    fn deref(&self) -> &Attempt {
+        &self.inner
     }
 }
 

@@ -5,225 +5,230 @@
 
 use std::time::Duration;
 
+use backon::Retryable;
 use tokio::sync::oneshot;
-use tokio::task::JoinSet;
 
-use super::body::Entry;
-use super::handle::{Ledger, Seen, new_record};
-use super::key::{DEFAULT_KEEP, Fingerprint, Key};
-use super::run::Stake;
+use super::body::RecordBody;
+use super::handle::{Versioned, new_record};
+use super::job::Job;
+use super::run::{ActiveRun, Ending};
+use super::schedule::Arrival;
 use crate::base::error::{Error, ErrorKind, Result};
-use crate::base::request::LockRequest;
-use crate::base::ticket::Kind;
-use crate::base::timeout::{PATIENCE, within};
+use crate::base::timeout::{PATIENCE, backoff, within};
 use crate::base::wait::Wait;
-use crate::client::Client;
 use crate::lock::guard::Guard;
 use crate::store::RecordReply;
 
-/// A call whose settings have been checked.
-#[derive(Clone, Debug)]
-pub(super) struct Admission {
-    pub ledger: Ledger,
-    pub request: LockRequest,
-    pub fingerprint: Option<Fingerprint>,
-    pub keep: Duration,
-    pub refuse_interrupted: bool,
+pub(super) enum Verdict {
+    Run(Box<ActiveRun>),
+    Replay(RecordBody),
 }
 
-pub(super) enum Verdict {
-    Run(Box<Stake>),
-    Replay(Entry),
+/// One caller, on its way to a verdict.
+#[derive(Clone)]
+struct Admission {
+    job: Job,
+    /// For a periodic key.
+    arrival: Option<Arrival>,
 }
 
 /// What came of one turn at the lock.
 enum Turn {
     Marked(Unused),
-    Finished(Entry),
-    /// The lock was lost before the work could start.
+    Finished(RecordBody),
+    /// The lock was lost or given up before the work could start.
     Missed,
 }
 
-/// A stake that no work has started under. Dropping it takes the mark back, or a caller that was
-/// merely cancelled would look like one that crashed midway.
-struct Unused(Option<Box<Stake>>);
+/// A run whose work has not started. Dropping it takes the mark back, or a caller that was merely
+/// cancelled would look like one that crashed midway.
+struct Unused(Option<Box<ActiveRun>>);
 
 impl Drop for Unused {
     fn drop(&mut self) {
-        if let Some(stake) = self.0.take() {
-            stake.ledger.client.clone().driver().spawn(async move { drop(stake.withdraw().await) });
-        }
+        drop(self.0.take().map(|run| run.settle(Ending::NotStarted)));
     }
 }
 
 impl Unused {
     /// Waits for it, so that the caller's next turn does not take its own mark for an interruption.
     async fn take_back(mut self) -> Result<()> {
-        if let Some(stake) = &self.0 {
-            within(PATIENCE, stake.withdraw()).await?;
-        }
-        self.0 = None;
-        Ok(())
+        let Some(run) = self.0.take() else { return Ok(()) };
+        within(PATIENCE, run.settle(Ending::NotStarted)).await
     }
 }
 
-impl Admission {
-    pub(super) fn new(client: &Client, key: Key) -> Self {
-        let (label, ledger) = (Some(key.label().into()), Ledger::new(client, key));
-        Self {
-            request: LockRequest { label, ..LockRequest::new(ledger.name.clone(), Kind::Mutex) },
-            ledger,
-            fingerprint: None,
-            keep: DEFAULT_KEEP,
-            refuse_interrupted: true,
-        }
-    }
+pub(super) async fn decide(job: Job, wait: Wait) -> Result<Verdict> {
+    let arrival = read_in_time(wait, || Arrival::now(&job)).await?;
+    Admission { job, arrival }.decide(wait).await
+}
 
-    pub(super) async fn decide(&self, wait: Wait) -> Result<Verdict> {
+/// A caller with a deadline waits for the store until then, and is told why it could not be read.
+async fn read_in_time<T, F>(wait: Wait, read: impl FnMut() -> F) -> Result<T>
+where
+    F: Future<Output = Result<T>>,
+{
+    let mut reason = None;
+    let reading = (read.retry(backoff(Duration::from_millis(500))))
+        .when(|error| error.is_outage() && matches!(wait, Wait::Until(_)))
+        .notify(|error, _| reason = Some(error.clone()));
+    let outcome = wait.bound(reading).await;
+    outcome.map_err(|error| reason.filter(|_| error.is_outage()).unwrap_or(error))
+}
+
+impl Admission {
+    async fn decide(&self, wait: Wait) -> Result<Verdict> {
         loop {
-            let seen = match wait.bound(self.look()).await? {
-                Some(seen) if seen.entry.runner().is_none() => {
-                    return Ok(Verdict::Replay(seen.entry));
-                }
-                unfinished => unfinished,
+            let seen = match read_in_time(wait, || self.look()).await? {
+                Some(seen) if self.replays(&seen.body) => return Ok(Verdict::Replay(seen.body)),
+                other => other,
             };
-            let guard = match self.lock(wait).await {
-                Ok(guard) => guard,
-                Err(error) if error.kind() == ErrorKind::Busy => {
-                    return self.replay_or(error, wait).await;
+            let guard = match self.job.lock(wait).await {
+                Err(busy) if busy.kind() == ErrorKind::Busy => {
+                    return self.replay_or(busy, wait).await;
                 }
-                Err(error) => return Err(error),
+                guard => guard?,
             };
-            // In a task of its own, so that a mark that is on its way is never forgotten.
-            let (sender, turn) = oneshot::channel();
-            let admission = self.clone();
-            self.ledger.client.driver().spawn(async move {
-                let _ = sender.send(admission.take_turn(guard, seen).await);
-            });
-            match wait.bound(async { turn.await.map_err(|_| Error::closed())? }).await? {
-                Turn::Finished(entry) => return Ok(Verdict::Replay(entry)),
+            match wait.bound(self.spawn_turn(guard, seen)).await? {
+                Turn::Finished(body) => return Ok(Verdict::Replay(body)),
                 Turn::Marked(mut unused) => {
                     // The caller may have been held up since the mark was written.
-                    if let Some(stake) = unused.0.take_if(|stake| stake.guard.check().is_ok()) {
-                        return Ok(Verdict::Run(stake));
+                    if let Some(run) = unused.0.take_if(|run| run.guard.check().is_ok()) {
+                        if run.after_interruption {
+                            self.job.report("rerun", "the work runs again after an interruption");
+                        }
+                        return Ok(Verdict::Run(run));
                     }
                     wait.bound(unused.take_back()).await?;
                 }
                 Turn::Missed => {}
             }
             if let Wait::Never { .. } = wait {
-                return self.replay_or(Error::busy(&self.ledger.key, Vec::new()), wait).await;
+                return self.replay_or(Error::busy(&self.job.record.key, Vec::new()), wait).await;
             }
         }
     }
 
-    pub(super) async fn lock(&self, wait: Wait) -> Result<Guard> {
-        let Ledger { client, key, .. } = &self.ledger;
-        client.acquire(self.request.clone(), wait).await.map_err(|error| match error.kind() {
-            ErrorKind::Busy => Error::busy(key, error.holders().to_vec()),
-            _ => error,
-        })
+    /// Whether this is a success that stands for this caller too.
+    fn replays(&self, body: &RecordBody) -> bool {
+        let is_current = |arrival: Arrival| body.due_ms.is_some_and(|due| !arrival.is_due(due));
+        body.is_finished() && self.arrival.is_none_or(is_current)
     }
 
     /// Reads the record, and refuses another request's. A refusal never rests on a stale copy.
-    async fn look(&self) -> Result<Option<Seen>> {
-        match self.matching(self.ledger.glance().await?) {
+    async fn look(&self) -> Result<Option<Versioned>> {
+        match self.matching(self.job.record.read_cached().await?) {
             Ok(seen) => Ok(seen),
-            Err(_) => self.standing(self.ledger.read().await?).await,
+            Err(_) => self.counted(self.job.record.read().await?).await,
         }
     }
 
     /// What a fresh read counts for.
-    async fn standing(&self, seen: Option<Seen>) -> Result<Option<Seen>> {
-        self.matching(self.ledger.unless_withdrawn(seen).await?)
+    async fn counted(&self, seen: Option<Versioned>) -> Result<Option<Versioned>> {
+        self.matching(self.job.record.unless_withdrawn(seen).await?)
     }
 
-    fn matching(&self, seen: Option<Seen>) -> Result<Option<Seen>> {
-        if let Some(Seen { entry, .. }) = &seen {
-            entry.check_fingerprint(&self.ledger.key, self.fingerprint.as_ref())?;
+    /// The fingerprint of an earlier period's success binds nobody.
+    fn matching(&self, seen: Option<Versioned>) -> Result<Option<Versioned>> {
+        if let Some(Versioned { body, .. }) = &seen
+            && (!body.is_finished() || self.replays(body))
+        {
+            body.check_fingerprint(&self.job.record.key, self.job.fingerprint.as_ref())?;
         }
         Ok(seen)
     }
 
     /// The lock may be busy only with other duplicates, which pass through it to get the result.
     async fn replay_or(&self, busy: Error, wait: Wait) -> Result<Verdict> {
-        match wait.bound(self.ledger.glance()).await {
-            Ok(Some(seen)) if seen.entry.runner().is_none() => Ok(Verdict::Replay(seen.entry)),
+        match wait.bound(self.job.record.read_cached()).await {
+            Ok(Some(seen)) if self.replays(&seen.body) => Ok(Verdict::Replay(seen.body)),
             _ => Err(busy),
         }
     }
 
+    /// In a task of its own, so that a mark that is on its way is never forgotten. That task then
+    /// renews the mark.
+    async fn spawn_turn(&self, guard: Guard, before: Option<Versioned>) -> Result<Turn> {
+        let ((sender, turn), admission) = (oneshot::channel(), self.clone());
+        self.job.record.client.driver().spawn(async move {
+            let turn = admission.take_turn(guard, before).await;
+            let renewal = match &turn {
+                Ok(Turn::Marked(Unused(Some(run)))) => Some(run.renewal()),
+                _ => None,
+            };
+            drop(sender.send(turn));
+            if let Some(renewal) = renewal {
+                renewal.await;
+            }
+        });
+        turn.await.map_err(|_| Error::closed())?
+    }
+
     /// `before` was read before the lock was asked for. Usually there was no record, and one swap
     /// both confirms that and leaves the mark.
-    async fn take_turn(self, mut guard: Guard, before: Option<Seen>) -> Result<Turn> {
+    async fn take_turn(self, mut guard: Guard, before: Option<Versioned>) -> Result<Turn> {
+        let record = &self.job.record;
         let predecessor = before.as_ref().map(|seen| seen.version);
         let mut seen = before;
         if seen.is_some() {
-            seen = self.standing(self.ledger.read().await?).await?;
+            seen = self.counted(record.read().await?).await?;
         }
         loop {
-            if let Some(Seen { version, entry }) = &seen {
-                let Some(runner) = entry.runner() else { return Ok(Turn::Finished(entry.clone())) };
-                // A successor's mark shows that our lock was broken, before the store says so.
-                if runner > guard.token().into() && Some(*version) != predecessor {
-                    return Ok(Turn::Missed);
-                }
+            let body = seen.as_ref().map(|seen| &seen.body);
+            if let Some(body) = body.filter(|body| self.replays(body)) {
+                return Ok(Turn::Finished(body.clone()));
             }
-            if guard.check().is_err() {
+            // A successor's mark shows that our lock was broken, before the store says so.
+            let runner = body.and_then(RecordBody::runner);
+            let is_new = seen.as_ref().map(|seen| seen.version) != predecessor;
+            if (is_new && runner > Some(guard.token().into())) || guard.check().is_err() {
                 return Ok(Turn::Missed);
             }
-            if self.refuse_interrupted && seen.is_some() {
+            if self.job.refuse_interrupted && runner.is_some() {
                 return Err(self.outcome_unknown());
             }
-            let (stake, reply) = self.mark(guard, seen).await?;
+            let next_due = match self.arrival {
+                Some(arrival) => Some(arrival.open_period(&self.job, body).await?),
+                None => None,
+            };
+            if let Some(Versioned { version, body }) = &seen
+                && body.is_finished()
+                && body.due_ms.is_none()
+            {
+                // A caller with no period did this, perhaps just now. It counts for this period.
+                let dated = body.clone().due_at(next_due);
+                let new = Some((new_record(dated.encode())?, self.job.result_keep()));
+                return Ok(match record.swap(Some(*version), new).await? {
+                    RecordReply::Swapped => Turn::Finished(dated),
+                    RecordReply::Found(_) => Turn::Missed,
+                });
+            }
+            let (run, reply) =
+                ActiveRun::start(self.job.clone(), guard, seen.as_ref(), next_due).await?;
             match reply {
-                Ok(RecordReply::Swapped) => return Ok(Turn::Marked(Unused(Some(stake)))),
-                Ok(RecordReply::Found(record)) => {
-                    if stake.may_arrive_late {
-                        within(PATIENCE, stake.withdraw()).await?;
-                    }
-                    seen = self.standing(self.ledger.decode(record)?).await?;
-                    guard = stake.guard;
+                Ok(RecordReply::Found(other)) if !run.may_arrive_late => {
+                    guard = run.guard;
+                    seen = self.counted(record.decode(other)?).await?;
                 }
-                Err(error) => {
-                    // Only the reply may have been lost.
-                    drop(Unused(Some(stake)));
-                    return Err(error);
+                Ok(RecordReply::Found(_)) => {
+                    return Unused(Some(run)).take_back().await.map(|()| Turn::Missed);
+                }
+                // After an error, only the reply may have been lost, so the mark is taken back.
+                reply => {
+                    let unused = Unused(Some(run));
+                    return reply.map(|_| Turn::Marked(unused));
                 }
             }
         }
-    }
-
-    async fn mark(
-        &self,
-        guard: Guard,
-        over: Option<Seen>,
-    ) -> Result<(Box<Stake>, Result<RecordReply>)> {
-        let inherited = over.as_ref().and_then(|seen| seen.entry.fingerprint());
-        let fingerprint = self.fingerprint.as_ref().or(inherited).cloned();
-        let entry = Entry::started(&self.ledger.key, fingerprint.clone(), guard.token(), self.keep);
-        let mark = new_record(&entry)?;
-        let mut stake = Box::new(Stake {
-            ledger: self.ledger.clone(),
-            guard,
-            mark,
-            after_interruption: over.is_some(),
-            fingerprint,
-            keep: self.keep,
-            may_arrive_late: false,
-            renewal: JoinSet::new(),
-            _work: self.ledger.client.driver().begin_work(),
-        });
-        let reply = stake.start(over.map(|seen| seen.version)).await;
-        Ok((stake, reply))
     }
 
     fn outcome_unknown(&self) -> Error {
         let message = format!(
             "an earlier run for {} stopped midway, so its work may or may not have applied: \
              find out, and then record its result or forget the key",
-            self.ledger.key
+            self.job.record.key
         );
+        self.job.report("refused", &message);
         Error::new(ErrorKind::OutcomeUnknown, message)
     }
 }

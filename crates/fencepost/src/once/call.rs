@@ -6,20 +6,23 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::Outcome;
-use super::admission::{Admission, Verdict};
+use super::admission::{Verdict, decide};
 use super::claim::{Attempt, Begun, Claim, conclude};
+use super::job::Job;
 use super::key::{Fingerprint, Key, check_keep};
+use super::schedule::check_period;
 use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::telemetry;
+use crate::base::wait::{Wait, unless_busy};
 use crate::client::Client;
 use crate::lock::guard::{on_a_thread, until_lost};
-use crate::lock::request::{Wait, unless_busy};
 
 /// One key's work, from [`Client::once`]. Set its options, then call [`run`](Self::run).
 #[derive(Clone, Debug)]
 #[must_use = "nothing happens until `run` is awaited"]
 pub struct Once {
     /// A bad setting is kept as an error until the call is made.
-    admission: Result<Admission>,
+    job: Result<Job>,
     timeout: Option<Duration>,
 }
 
@@ -38,7 +41,7 @@ pub enum IfInterrupted {
 }
 
 /// A [`Begun`] whose result has not been given its type yet.
-pub(crate) struct Decision(Admission, Verdict);
+pub(crate) struct Decision(Job, Verdict);
 
 impl Client {
     /// Work that is to run once for this `key`, such as a payment's id. The `scope` names the kind
@@ -46,8 +49,8 @@ impl Client {
     ///
     /// A scope has 1 to 1024 bytes and a key 1 to 4096. Both are compared byte for byte.
     pub fn once(&self, scope: impl AsRef<str>, key: impl AsRef<str>) -> Once {
-        let admission = Key::new(scope.as_ref(), key.as_ref()).map(|key| Admission::new(self, key));
-        Once { admission, timeout: None }
+        let job = Key::new(scope.as_ref(), key.as_ref()).map(|key| Job::new(self, key));
+        Once { job, timeout: None }
     }
 }
 
@@ -58,18 +61,39 @@ impl Once {
     /// Only a hash of the request's JSON is stored. The order of a map's keys does not count, but
     /// that of a sequence does, so avoid `HashSet`. A call with no fingerprint matches any.
     pub fn fingerprint(self, request: &(impl Serialize + ?Sized)) -> Self {
-        self.set(|admission| Fingerprint::of(request).map(|new| admission.fingerprint = Some(new)))
+        self.set(|job| Fingerprint::of(request).map(|new| job.fingerprint = Some(new)))
     }
 
     /// How long the result is kept after the work ends, by the store's clock: a week by
     /// default, and from 1 ms to 10 years. After that the key runs again.
     pub fn keep(self, keep: Duration) -> Self {
-        self.set(|admission| check_keep(keep).map(|()| admission.keep = keep))
+        self.set(|job| check_keep(keep).map(|()| job.keep = keep))
+    }
+
+    /// Makes the key periodic: it has one success in each `period`, from 1 ms to 5 years, by the
+    /// store's clock. The other callers in that period get its result.
+    ///
+    /// The first caller starts the first period, and each begins where the last ended, however
+    /// late its run was. A caller is judged by when it arrived, and may be a tenth of a period
+    /// early. A failure leaves the key due, and an [interruption](IfInterrupted) counts as for any
+    /// key. The result outlives two periods, whatever [`keep`](Self::keep) says. It implies
+    /// [`with_history`](Self::with_history).
+    pub fn every(self, period: Duration) -> Self {
+        self.with_history().set(|job| check_period(period).map(|()| job.every = Some(period)))
+    }
+
+    /// Notes this run's host, start and duration for [`history`](Self::history). That costs a run
+    /// three more requests, and a replay none.
+    pub fn with_history(self) -> Self {
+        self.set(|job| {
+            job.with_history = true;
+            Ok(())
+        })
     }
 
     /// Waits no longer than this for another caller's run, and then fails with
     /// [`Busy`](ErrorKind::Busy), as [`Acquire::timeout`](crate::Acquire::timeout) does. It does
-    /// not limit this caller's own work.
+    /// not limit this caller's own work. Until then, it also waits for a store that is down.
     pub fn timeout(mut self, timeout: Duration) -> Self {
         self.timeout = Some(timeout);
         self
@@ -77,16 +101,16 @@ impl Once {
 
     /// Describes the run in its lock's status, in place of the scope and key. At most 1024 bytes.
     pub fn label(self, label: impl Into<String>) -> Self {
-        self.set(|admission| {
-            admission.request.label = Some(label.into().into());
-            admission.request.check()
+        self.set(|job| {
+            job.request.label = Some(label.into().into());
+            job.request.check()
         })
     }
 
     /// Chooses between at most once, the default, and at least once.
     pub fn if_interrupted(self, choice: IfInterrupted) -> Self {
-        self.set(|admission| {
-            admission.refuse_interrupted = choice == IfInterrupted::Refuse;
+        self.set(|job| {
+            job.refuse_interrupted = choice == IfInterrupted::Refuse;
             Ok(())
         })
     }
@@ -94,8 +118,8 @@ impl Once {
     /// Runs `work` and keeps its result as JSON, unless that has been done. While another caller
     /// runs it, this waits. An error from `work` is not kept, so the next caller runs it again.
     ///
-    /// If the store goes down after the work has finished, the result is still returned, and the
-    /// client goes on trying to record it. [`begin`](Self::begin) lets you see that case.
+    /// Work that has finished has its result returned, even if the store is down by then or another
+    /// caller has taken over. Both are logged and counted, and [`begin`](Self::begin) lets you see them.
     ///
     /// # Errors
     ///
@@ -154,15 +178,7 @@ impl Once {
             Begun::Replayed(value) => return Ok(Outcome::Replayed(value)),
             Begun::Claimed(claim) => claim,
         };
-        let thread = on_a_thread(move || {
-            if let Err(lost) = claim.check() {
-                return (Err(lost.into()), claim.take_back());
-            }
-            let outcome = work(claim.clone());
-            let settling = claim.settle_by(&outcome);
-            (outcome, settling)
-        });
-        let (outcome, settling) = thread.await?;
+        let (outcome, settling) = on_a_thread(move || claim.perform(work)).await?;
         conclude(outcome, settling.await)
     }
 
@@ -203,8 +219,8 @@ impl Once {
         unless_busy(self.decide_within(Wait::Never { explain: false }).await)
     }
 
-    pub(super) fn admission(&self) -> Result<&Admission> {
-        self.admission.as_ref().map_err(Error::clone)
+    pub(super) fn job(&self) -> Result<&Job> {
+        self.job.as_ref().map_err(Error::clone)
     }
 
     pub(super) fn wait(&self) -> Wait {
@@ -212,17 +228,19 @@ impl Once {
     }
 
     async fn decide_within(self, wait: Wait) -> Result<Decision> {
-        let admission = self.admission?;
+        let job = self.job?;
+        let driver = job.record.client.driver();
         // Boxed, so that callers' futures do not carry its size through their work.
-        let verdict = Box::pin(admission.decide(wait)).await?;
+        let verdict = Box::pin(driver.with_timers(decide(job.clone(), wait))).await?;
         let runs = matches!(verdict, Verdict::Run(_));
-        tracing::debug!(name = %admission.ledger.name, runs, "run-once key decided");
-        Ok(Decision(admission, verdict))
+        tracing::debug!(name = %job.record.name, runs, "run-once key decided");
+        telemetry::run_once(driver.store_kind(), if runs { "ran" } else { "replayed" });
+        Ok(Decision(job, verdict))
     }
 
-    fn set(mut self, change: impl FnOnce(&mut Admission) -> Result<()>) -> Self {
-        if let Ok(Err(error)) = self.admission.as_mut().map(change) {
-            self.admission = Err(error);
+    fn set(mut self, change: impl FnOnce(&mut Job) -> Result<()>) -> Self {
+        if let Ok(Err(error)) = self.job.as_mut().map(change) {
+            self.job = Err(error);
         }
         self
     }
@@ -230,11 +248,11 @@ impl Once {
 
 impl Decision {
     pub(crate) fn typed<T: DeserializeOwned>(self) -> Result<Begun<T>> {
-        let Self(Admission { ledger, fingerprint, .. }, verdict) = self;
+        let Self(Job { record, fingerprint, .. }, verdict) = self;
         match verdict {
-            Verdict::Run(stake) => Ok(Begun::Claimed(Claim::new(stake))),
-            Verdict::Replay(entry) => entry
-                .replay(&ledger.key, fingerprint.as_ref())?
+            Verdict::Run(run) => Ok(Begun::Claimed(Claim::new(run))),
+            Verdict::Replay(body) => body
+                .replay(&record.key, fingerprint.as_ref())?
                 .map(Begun::Replayed)
                 .ok_or_else(|| Error::new(ErrorKind::Store, "an unfinished run has no result")),
         }
@@ -251,7 +269,7 @@ impl Decision {
             Begun::Claimed(claim) => claim,
         };
         let outcome = until_lost(|| claim.check(), claim.lost(), work(claim.clone())).await?;
-        let settling = claim.settle_by(&outcome);
+        let settling = claim.settle(outcome.as_ref().ok());
         conclude(outcome, settling.await)
     }
 }

@@ -4,16 +4,13 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::ops::Deref;
 
-use futures_util::future::BoxFuture;
 use serde::Serialize;
-use tokio::sync::oneshot;
 
 use super::Outcome;
-use super::body::Entry;
-use super::run::Stake;
+use super::body::RecordBody;
+use super::run::{ActiveRun, Ending, Settling};
 use crate::base::error::{Error, ErrorKind, Result};
-use crate::base::timeout::{PATIENCE, within};
-use crate::lock::guard::{Guard, Held};
+use crate::lock::guard::Held;
 
 /// What [`Once::begin`](super::Once::begin) found.
 #[derive(Debug)]
@@ -32,7 +29,7 @@ pub enum Begun<T> {
 #[must_use = "a claim that is dropped counts as an interrupted run"]
 pub struct Claim<T> {
     attempt: Attempt,
-    stake: Box<Stake>,
+    run: Box<ActiveRun>,
     result: PhantomData<fn(&T)>,
 }
 
@@ -64,24 +61,23 @@ impl Attempt {
 }
 
 impl<T> Claim<T> {
-    pub(super) fn new(stake: Box<Stake>) -> Self {
+    pub(super) fn new(run: Box<ActiveRun>) -> Self {
         let attempt = Attempt {
-            held: stake.guard.held(),
-            lock_name: stake.ledger.lock_name(),
-            after_interruption: stake.after_interruption,
+            held: run.guard.held(),
+            lock_name: run.job.record.lock_name(),
+            after_interruption: run.after_interruption,
         };
-        Self { attempt, stake, result: PhantomData }
+        Self { attempt, run, result: PhantomData }
     }
 
-    /// Records that the work succeeded, and releases the lock. Through an outage, it waits as
-    /// long as the lock stays valid, and 5 seconds more.
+    /// Records that the work succeeded, and releases the lock. Through an outage the client keeps
+    /// trying for 5 minutes. This waits for that, but only for 5 seconds once the lock is lost.
     ///
     /// # Errors
     ///
     /// - [`ResultNotKept`](ErrorKind::ResultNotKept): the key is done, but has no result to replay.
     /// - [`Lost`](ErrorKind::Lost): another caller took over meanwhile, and its record stands.
-    /// - Any other: the success is not recorded yet. If the store is
-    ///   [unreachable](ErrorKind::Unreachable), the client keeps trying for 5 minutes.
+    /// - Any other: the store has not confirmed the success, so the key may count as interrupted.
     ///
     /// # Cancel safety
     ///
@@ -90,7 +86,7 @@ impl<T> Claim<T> {
     where
         T: Serialize,
     {
-        self.record(result)
+        self.settle(Some(result))
     }
 
     /// Records nothing, so that the next caller runs the work afresh, and releases the lock.
@@ -107,90 +103,53 @@ impl<T> Claim<T> {
         self.withdraw()
     }
 
-    /// Records a success, or else withdraws.
-    pub(crate) fn settle_by<E>(self, outcome: &Result<T, E>) -> BoxFuture<'static, Result<()>>
+    /// Does the work on this thread, unless the lock has been lost since it was claimed.
+    pub(crate) fn perform<E: From<Error>>(
+        self,
+        work: impl FnOnce(Attempt) -> Result<T, E>,
+    ) -> (Result<T, E>, Settling)
     where
         T: Serialize,
     {
-        match outcome {
-            Ok(result) => self.record(result),
-            Err(_) => self.withdraw(),
+        if let Err(lost) = self.check() {
+            return (Err(lost.into()), self.run.settle(Ending::NotStarted));
         }
+        let outcome = work(self.attempt.clone());
+        let settling = self.settle(outcome.as_ref().ok());
+        (outcome, settling)
     }
 
-    fn record(self, result: &T) -> BoxFuture<'static, Result<()>>
+    /// Records a success, or else withdraws.
+    pub(crate) fn settle(self, result: Option<&T>) -> Settling
     where
         T: Serialize,
     {
-        let Self { stake, .. } = self;
-        let (entry, kept) = Entry::finished(&stake.ledger.key, stake.fingerprint.clone(), result);
-        let settled =
-            settle(stake, |stake| Box::pin(async move { stake.complete(entry).await.and(kept) }));
-        Box::pin(async move {
-            let (outcome, guard) = settled.await?;
-            // The record is what counts. A lock that is left over goes with its lease.
-            let _ = guard.release().await;
-            outcome
-        })
+        let Some(result) = result else { return self.withdraw() };
+        let job = &self.run.job;
+        let (body, kept) = RecordBody::finished(&job.record.key, job.fingerprint.clone(), result);
+        self.run.settle(Ending::Succeeded(body, kept))
     }
 
     /// Work that fails without its lock may have been cut short by that, so its mark stays.
-    fn withdraw(self) -> BoxFuture<'static, Result<()>> {
+    fn withdraw(self) -> Settling {
         match self.check() {
-            Ok(()) => self.take_back(),
+            Ok(()) => self.run.settle(Ending::Failed),
             Err(lost) => Box::pin(std::future::ready(Err(lost))),
         }
     }
-
-    pub(super) fn take_back(self) -> BoxFuture<'static, Result<()>> {
-        let settled = settle(self.stake, |stake| Box::pin(stake.withdraw()));
-        Box::pin(async move {
-            let (outcome, guard) = settled.await?;
-            // Before the next renewal, only the release can tell that the lock was broken.
-            match guard.release().await {
-                Err(error) if error.kind() == ErrorKind::Lost => outcome.and(Err(error)),
-                _ => outcome,
-            }
-        })
-    }
 }
 
-/// What `run` returns, given how the work went and how settling its claim did.
+/// How every form of `run` ends. Work that finished has its result returned, since an error would
+/// invite doing it again. What went wrong in recording it has been logged and counted.
 pub(crate) fn conclude<T, E: From<Error>>(
     outcome: Result<T, E>,
     settled: Result<()>,
 ) -> Result<Outcome<T>, E> {
-    // The work's own error says more. At worst, the run counts as interrupted.
-    let value = outcome?;
-    if let Err(error) = settled {
-        if matches!(error.kind(), ErrorKind::ResultNotKept | ErrorKind::Lost) {
-            return Err(error.into());
-        }
-        // Reporting this failure instead would invite doing the work again.
-        tracing::warn!(%error, "the work finished, but that is not recorded yet");
+    match (outcome?, settled) {
+        // Its duplicates get this error, so the program is told at once.
+        (_, Err(error)) if error.kind() == ErrorKind::ResultNotKept => Err(error.into()),
+        (value, _) => Ok(Outcome::Ran(value)),
     }
-    Ok(Outcome::Ran(value))
-}
-
-/// Writes in a task of its own, which the caller cannot cancel, and keeps the lock until then.
-fn settle(
-    stake: Box<Stake>,
-    write: impl FnOnce(&Stake) -> BoxFuture<'_, Result<()>> + Send + 'static,
-) -> BoxFuture<'static, Result<(Result<()>, Guard)>> {
-    let (client, held) = (stake.ledger.client.clone(), stake.guard.held());
-    let (sender, mut settled) = oneshot::channel();
-    client.driver().spawn(async move {
-        let outcome = write(&stake).await;
-        drop(sender.send((outcome, stake.guard)));
-    });
-    Box::pin(async move {
-        let reply = tokio::select! {
-            biased;
-            reply = &mut settled => reply,
-            _ = held.lost() => within(PATIENCE, async { Ok(settled.await) }).await?,
-        };
-        reply.map_err(|_| Error::closed())
-    })
 }
 
 impl Deref for Attempt {

@@ -4,14 +4,15 @@ use futures_util::future::BoxFuture;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use serde::Serialize;
 
-use super::admission::Admission;
-use super::body::{Entry, MARKER};
-use super::handle::{Seen, new_record};
+use super::body::{MARKER, RecordBody};
+use super::handle::{Versioned, new_record};
+use super::job::Job;
 use super::key::Key;
 use super::record::{State, state_of};
-use crate::base::error::Result;
+use crate::base::error::{ErrorKind, Result};
+use crate::base::timeout::PATIENCE;
+use crate::base::wait::Wait;
 use crate::client::Client;
-use crate::lock::request::Wait;
 use crate::store::RecordReply;
 
 /// Marks that are looked into at once.
@@ -21,11 +22,11 @@ const WIDTH: usize = 4;
 /// applied, and then [`finish`](Self::finish) or [`forget`](Self::forget) it.
 #[derive(Clone, Debug)]
 pub struct Interrupted {
-    admission: Admission,
+    job: Job,
     lock_name: String,
     /// Whether the mark says whose it is.
     is_named: bool,
-    mark: Seen,
+    mark: Versioned,
 }
 
 impl Client {
@@ -41,7 +42,7 @@ impl Client {
         let marked: Vec<_> = (records.into_iter())
             .filter_map(|(name, record)| {
                 let unknown = Key::unknown(namespace.run_once_digest(&name)?);
-                Entry::decode(&unknown, &record.body).ok()?.runner().map(|_| unknown)
+                RecordBody::decode(&unknown, &record.body).ok()?.runner().map(|_| unknown)
             })
             .map(|key| Interrupted::find(self.clone(), key))
             .collect();
@@ -54,25 +55,25 @@ impl Client {
 
 impl Interrupted {
     async fn find(client: Client, unknown: Key) -> Result<Option<Self>> {
-        let mut admission = Admission::new(&client, unknown);
-        let Some((State::Interrupted, mark)) = state_of(&admission.ledger).await? else {
+        let mut job = Job::new(&client, unknown);
+        let Some((State::Interrupted, mark)) = state_of(&job.record).await? else {
             return Ok(None);
         };
-        let named = mark.entry.key().filter(|key| key.digest() == admission.ledger.key.digest());
-        let is_named = named.map(|key| admission = Admission::new(&client, key)).is_some();
-        Ok(Some(Self { lock_name: admission.ledger.lock_name(), admission, is_named, mark }))
+        let named = mark.body.key().filter(|key| key.digest() == job.record.key.digest());
+        let is_named = named.map(|key| job = Job::new(&client, key)).is_some();
+        Ok(Some(Self { lock_name: job.record.lock_name(), job, is_named, mark }))
     }
 
     /// The scope. A mark has no room for a scope and key of over about 850 bytes together, and
     /// then only the [`lock_name`](Self::lock_name) tells whose it is.
     pub fn scope(&self) -> Option<&str> {
-        self.is_named.then_some(&self.admission.ledger.key.scope)
+        self.is_named.then_some(&self.job.record.key.scope)
     }
 
     /// The key, if the [`scope`](Self::scope) is known. It may come from outside, so escape it
     /// before printing it.
     pub fn key(&self) -> Option<&str> {
-        self.is_named.then_some(&self.admission.ledger.key.key)
+        self.is_named.then_some(&self.job.record.key.key)
     }
 
     /// The same as [`Once::lock_name`](super::Once::lock_name) gives for its scope and key.
@@ -82,7 +83,8 @@ impl Interrupted {
 
     /// Records that the work applied, with the result that later callers are to get for the run's
     /// own [`keep`](super::Once::keep). Gives `false`, and changes nothing, if the key has been run
-    /// or settled since it was listed.
+    /// or settled since it was listed. It waits 5 seconds for the key's lock, and is then
+    /// [`Busy`](ErrorKind::Busy).
     ///
     /// # Cancel safety
     ///
@@ -98,13 +100,14 @@ impl Interrupted {
         &self,
         result: &(impl Serialize + ?Sized),
     ) -> BoxFuture<'static, Result<bool>> {
-        let fingerprint = self.mark.entry.fingerprint().cloned();
-        let (entry, kept) = Entry::finished(&self.admission.ledger.key, fingerprint, result);
-        Box::pin(self.clone().replace_mark(Some(entry), kept))
+        let fingerprint = self.mark.body.fingerprint().cloned();
+        let (body, kept) = RecordBody::finished(&self.job.record.key, fingerprint, result);
+        Box::pin(self.clone().replace_mark(Some(body), kept))
     }
 
     /// Records that the work did not apply, so that the next caller runs it afresh. Gives `false`,
-    /// and changes nothing, if the key has been run or finished since it was listed.
+    /// and changes nothing, if the key has been run or finished since it was listed. It waits for
+    /// the key's lock as [`finish`](Self::finish) does.
     ///
     /// # Cancel safety
     ///
@@ -113,12 +116,20 @@ impl Interrupted {
         self.clone().replace_mark(None, Ok(()))
     }
 
-    async fn replace_mark(self, entry: Option<Entry>, kept: Result<()>) -> Result<bool> {
-        let Self { admission, mark, .. } = self;
-        let keep = mark.entry.keep().unwrap_or(admission.keep);
-        let new = entry.as_ref().map(new_record).transpose()?.map(|new| (new, keep));
-        let guard = admission.lock(Wait::Forever).await?;
-        let reply = admission.ledger.swap(Some(mark.version), new).await;
+    async fn replace_mark(self, body: Option<RecordBody>, kept: Result<()>) -> Result<bool> {
+        let Self { job, mark, .. } = self;
+        let keep = mark.body.keep().unwrap_or(job.keep);
+        let new = body.map(|body| new_record(body.due_at(mark.body.due_ms).encode()));
+        let new = new.transpose()?.map(|new| (new, keep));
+        let guard = match job.lock(Wait::of(Some(PATIENCE))).await {
+            // A retry that is under way has replaced the mark.
+            Err(busy) if busy.kind() == ErrorKind::Busy => {
+                let version = job.record.read_raw().await?.map(|record| record.version);
+                return if version == Some(mark.version) { Err(busy) } else { Ok(false) };
+            }
+            guard => guard?,
+        };
+        let reply = job.record.swap(Some(mark.version), new).await;
         // A lock that is left over goes with its lease.
         let _ = guard.release().await;
         match reply? {

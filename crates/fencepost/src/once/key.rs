@@ -18,7 +18,7 @@ const SHOWN_BYTES: usize = 256;
 /// Payment providers resend a callback for three days and more.
 pub(super) const DEFAULT_KEEP: Duration = Duration::from_secs(7 * 24 * 60 * 60);
 const SHORTEST_KEEP: Duration = Duration::from_millis(1);
-const LONGEST_KEEP: Duration = Duration::from_secs(10 * 366 * 24 * 60 * 60);
+pub(super) const LONGEST_KEEP: Duration = Duration::from_secs(10 * 366 * 24 * 60 * 60);
 
 pub(crate) fn check_keep(keep: Duration) -> Result<()> {
     if (SHORTEST_KEEP..=LONGEST_KEEP).contains(&keep) {

@@ -20,18 +20,21 @@
 //! ```
 //!
 //! The effect and the record are two writes, so a crash can fall between them. Later callers are
-//! then refused, unless they [choose to retry](IfInterrupted). If the effect is a write to a SQL database, `transaction::once`
-//! has no such gap.
+//! then refused, unless they [choose to retry](IfInterrupted). If the effect is a write to a SQL
+//! database, `transaction::once` has no such gap.
 
 mod admission;
 mod body;
 mod call;
 mod claim;
 mod handle;
+mod history;
 mod interrupted;
+mod job;
 mod key;
 mod record;
 mod run;
+mod schedule;
 #[cfg(test)]
 mod tests;
 
@@ -39,11 +42,12 @@ pub(crate) use self::call::Decision;
 pub use self::call::{IfInterrupted, Once};
 pub(crate) use self::claim::conclude;
 pub use self::claim::{Attempt, Begun, Claim};
+pub use self::history::{History, PastRun, RunStatus};
 pub use self::interrupted::Interrupted;
 pub use self::record::{Record, State};
-#[cfg(feature = "_sql")]
 pub(crate) use self::{
-    body::Entry,
+    body::RecordBody,
+    body::RecordBody as Entry,
     key::{Fingerprint, Key, check_keep},
 };
 

@@ -2,10 +2,12 @@
 
 use serde::de::DeserializeOwned;
 
-use super::body::Entry;
+use super::body::RecordBody;
 use super::call::Once;
-use super::handle::{Ledger, Seen};
+use super::handle::{RecordHandle, SideRecord, Versioned};
+use super::history::{History, RunStatus, StoredHistory, StoredRun, time_of};
 use super::key::Key;
+use super::schedule::Schedule;
 use crate::base::error::Result;
 use crate::lock::guard::Guard;
 use crate::store::{Extent, RecordReply};
@@ -15,7 +17,7 @@ use crate::store::{Extent, RecordReply};
 pub struct Record {
     state: State,
     key: Key,
-    entry: Entry,
+    body: Option<RecordBody>,
 }
 
 /// How far a key's work has got.
@@ -31,6 +33,11 @@ pub enum State {
 }
 
 impl Record {
+    /// A row of `transaction::once`, which has no body if it was committed without a result.
+    pub(crate) fn in_transaction(key: Key, body: Option<RecordBody>) -> Self {
+        Self { state: if body.is_some() { State::Finished } else { State::Interrupted }, key, body }
+    }
+
     /// How far the work has got.
     pub fn state(&self) -> State {
         self.state
@@ -43,7 +50,7 @@ impl Record {
     /// [`ResultNotKept`](crate::ErrorKind::ResultNotKept) if there is none to give, and
     /// [`Incompatible`](crate::ErrorKind::Incompatible) if it is not a `T`.
     pub fn result<T: DeserializeOwned>(&self) -> Result<Option<T>> {
-        self.entry.replay(&self.key, None)
+        self.body.as_ref().map_or(Ok(None), |body| body.replay(&self.key, None))
     }
 }
 
@@ -51,7 +58,7 @@ impl Once {
     /// The name of the key's lock, as [`status`](crate::Client::status) and
     /// [`break_lock`](crate::Client::break_lock) take it. It fails only for a bad setting.
     pub fn lock_name(&self) -> Result<String> {
-        Ok(self.admission()?.ledger.lock_name())
+        Ok(self.job()?.record.lock_name())
     }
 
     /// The key's record, whatever its fingerprint. `None` if the work has not run, failed, or
@@ -61,43 +68,78 @@ impl Once {
     ///
     /// It changes nothing, so it can be dropped at any point.
     pub async fn record(&self) -> Result<Option<Record>> {
-        let ledger = &self.admission()?.ledger;
-        let found = state_of(ledger).await?;
-        Ok(found.map(|(state, seen)| Record { state, key: ledger.key.clone(), entry: seen.entry }))
+        let handle = &self.job()?.record;
+        let found = state_of(handle).await?;
+        Ok(found.map(|(state, seen)| Record {
+            state,
+            key: handle.key.clone(),
+            body: Some(seen.body),
+        }))
+    }
+
+    /// How the key stands, and how its last runs went. It needs only the scope and key.
+    ///
+    /// # Cancel safety
+    ///
+    /// It changes nothing, so it can be dropped at any point.
+    pub async fn history(&self) -> Result<History> {
+        let handle = &self.job()?.record;
+        let found = state_of(handle).await?;
+        let (past, schedule, now) = tokio::try_join!(
+            handle.read_side::<StoredHistory>(),
+            handle.read_side::<Schedule>(),
+            handle.client.driver().time(),
+        )?;
+        let (state, due) = match found {
+            Some((State::Finished, seen)) => (RunStatus::Done, seen.body.due_ms),
+            Some((State::Running, _)) => (RunStatus::Running, schedule.due_ms),
+            Some((State::Interrupted, _)) => (RunStatus::Interrupted, schedule.due_ms),
+            None if past.failing => (RunStatus::Failed, schedule.due_ms),
+            None => (RunStatus::Unknown, schedule.due_ms),
+        };
+        Ok(History {
+            state,
+            last_success: past.success.and_then(StoredRun::read),
+            last_failure: past.failure.and_then(StoredRun::read),
+            next_due: due.and_then(time_of),
+            now,
+        })
     }
 
     /// Removes the key's record, so that the next caller runs the work afresh, and says whether
     /// there was one. It waits for a run that is under way, as long as [`timeout`](Self::timeout)
-    /// allows.
+    /// allows. A [periodic](Self::every) key's schedule starts anew, and its history stays.
     ///
     /// # Cancel safety
     ///
     /// If the future is dropped, the record may or may not have been removed.
     pub async fn forget(&self) -> Result<bool> {
-        let admission = self.admission()?;
-        let guard = admission.lock(self.wait()).await?;
-        let outcome = remove(&admission.ledger, &guard).await;
+        let job = self.job()?;
+        let guard = job.lock(self.wait()).await?;
+        let schedule = job.record.beside(Schedule::SUFFIX);
+        let (outcome, unscheduled) =
+            tokio::join!(remove(&job.record, &guard), remove(&schedule, &guard));
         // A lock that is left over goes with its lease.
         let _ = guard.release().await;
-        outcome
+        unscheduled.and(outcome)
     }
 }
 
-pub(super) async fn state_of(ledger: &Ledger) -> Result<Option<(State, Seen)>> {
-    let mut unattended = None;
-    while let Some(seen) = ledger.read().await? {
-        let state = match seen.entry.runner() {
+pub(super) async fn state_of(handle: &RecordHandle) -> Result<Option<(State, Versioned)>> {
+    let mut without_holder = None;
+    while let Some(seen) = handle.read().await? {
+        let state = match seen.body.runner() {
             None => State::Finished,
-            Some(_) if unattended == Some(seen.version) => {
-                if ledger.is_withdrawn(&seen).await? {
+            Some(_) if without_holder == Some(seen.version) => {
+                if handle.is_withdrawn(&seen).await? {
                     break;
                 }
                 State::Interrupted
             }
-            Some(token) if is_holding(ledger, token).await? => State::Running,
+            Some(token) if is_holding(handle, token).await? => State::Running,
             // It may have finished just now, so look again.
             Some(_) => {
-                unattended = Some(seen.version);
+                without_holder = Some(seen.version);
                 continue;
             }
         };
@@ -106,18 +148,18 @@ pub(super) async fn state_of(ledger: &Ledger) -> Result<Option<(State, Seen)>> {
     Ok(None)
 }
 
-async fn is_holding(ledger: &Ledger, token: i64) -> Result<bool> {
-    let queue = ledger.client.driver().inspect(&ledger.name, Extent::Holders).await?;
+async fn is_holding(handle: &RecordHandle, token: i64) -> Result<bool> {
+    let queue = handle.client.driver().inspect(&handle.name, Extent::Holders).await?;
     Ok(queue.holders.iter().any(|holder| holder.token.map(i64::from) == Some(token)))
 }
 
 /// Does not decode the record, so that a damaged one can be removed too.
-async fn remove(ledger: &Ledger, guard: &Guard) -> Result<bool> {
-    let mut found = ledger.read_raw().await?;
+async fn remove(handle: &RecordHandle, guard: &Guard) -> Result<bool> {
+    let mut found = handle.read_raw().await?;
     let existed = found.is_some();
     while let Some(record) = found {
         guard.check()?;
-        found = match ledger.swap(Some(record.version), None).await? {
+        found = match handle.swap(Some(record.version), None).await? {
             RecordReply::Swapped => None,
             RecordReply::Found(record) => record,
         };

@@ -1,142 +1,223 @@
-//! A runner's mark in the store, and the two ways to settle it: with a result, or by taking it back.
+//! A run's mark in the store, and the two ways to settle it: with a result, or by taking it back.
 //!
 //! Every write expects the version of the mark, so none can touch a successor's record.
 
-use std::sync::atomic::AtomicU8;
-use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
+use std::pin::pin;
 
-use backon::{ExponentialBuilder, Retryable};
-use tokio::task::JoinSet;
-use tokio::time::{Instant, sleep};
+use futures_util::future::BoxFuture;
+use tokio::sync::{oneshot, watch};
+use tokio::time::{Instant, sleep, timeout};
 
-use super::body::{Entry, WITHDRAWAL};
-use super::handle::{Ledger, new_record};
-use super::key::{DEFAULT_KEEP, Fingerprint};
-use crate::base::error::{Error, Result};
+use super::body::{RecordBody, WITHDRAWAL};
+use super::handle::{Versioned, new_record};
+use super::history;
+use super::job::{Job, MARK_RENEWAL};
+use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::timeout::{PATIENCE, no_answer, within};
 use crate::driver::Work;
 use crate::lock::guard::Guard;
-use crate::store::{Record, RecordReply};
-
-/// How long a write is sent again through an outage. Even after the lock is lost, it may arrive
-/// before the next caller does, and save a second run.
-const PERSISTENCE: Duration = Duration::from_secs(5 * 60);
-/// How often a running key's mark is kept anew. It is also longer than any write is on its way.
-const MARK_RENEWAL: Duration = Duration::from_secs(60 * 60);
-/// Some servers and proxies answer a request that is too large for them by hanging up. A record
-/// over this size, which fails so often while small writes work, is taken to be such a request.
-const LARGE_BYTES: usize = 16 * 1024;
-const LARGE_FAILURES: u8 = 3;
+use crate::store::{Record, RecordReply, SMALL_RECORD_BYTES};
 
 #[derive(Debug)]
-pub(super) struct Stake {
-    pub ledger: Ledger,
+pub(super) struct ActiveRun {
+    pub job: Job,
     pub guard: Guard,
-    /// The record that says that this runner has started.
-    pub mark: Record,
     pub after_interruption: bool,
-    pub fingerprint: Option<Fingerprint>,
-    pub keep: Duration,
     /// An attempt to write the mark failed, so a copy of it may still be on its way.
     pub may_arrive_late: bool,
-    /// Ends with the stake.
-    pub renewal: JoinSet<()>,
-    pub _work: Work,
+    /// The record that says that this runner has started.
+    mark: Record,
+    /// When a periodic key is next due, if this run succeeds.
+    next_due: Option<u64>,
+    started: Instant,
+    /// Dropping it ends the mark's renewal.
+    alive: watch::Sender<()>,
+    _work: Work,
 }
 
-impl Stake {
-    /// Writes the mark over the record of that version, and renews it from then on.
-    pub(super) async fn start(&mut self, over: Option<i64>) -> Result<RecordReply> {
-        let failures = self.ledger.client.driver().failed_records();
-        let reply = self.place(over).await;
-        self.may_arrive_late = self.ledger.client.driver().failed_records() != failures;
-        let (ledger, mark, keep) = (self.ledger.clone(), self.mark.clone(), self.mark_keep());
-        self.renewal.spawn(async move {
-            loop {
-                sleep(MARK_RENEWAL).await;
+pub(super) enum Ending {
+    /// The error says that the body has no result.
+    Succeeded(RecordBody, Result<()>),
+    Failed,
+    NotStarted,
+}
+
+/// The outcome of [`ActiveRun::settle`]. Dropping it stops nothing.
+pub(crate) type Settling = BoxFuture<'static, Result<()>>;
+
+impl ActiveRun {
+    /// Writes a mark in place of `over`. Whatever the reply, the mark may be in the store.
+    pub(super) async fn start(
+        mut job: Job,
+        guard: Guard,
+        over: Option<&Versioned>,
+        next_due: Option<u64>,
+    ) -> Result<(Box<Self>, Result<RecordReply>)> {
+        let interrupted = over.filter(|seen| !seen.body.is_finished());
+        job.fingerprint = job.fingerprint.or_else(|| interrupted?.body.fingerprint().cloned());
+        let (key, fingerprint) = (&job.record.key, job.fingerprint.clone());
+        let body =
+            RecordBody::started(key, fingerprint, guard.token(), job.result_keep(), next_due);
+        let mark = new_record(body.encode())?;
+
+        let driver = job.record.client.driver();
+        let (_work, failures) = (driver.begin_work(), driver.failed_records());
+        let expected = over.map(|seen| seen.version);
+        let reply = job.record.swap(expected, Some((mark.clone(), job.mark_keep()))).await;
+        let run = Self {
+            may_arrive_late: driver.failed_records() != failures,
+            after_interruption: interrupted.is_some(),
+            started: Instant::now(),
+            alive: watch::Sender::new(()),
+            job,
+            guard,
+            mark,
+            next_due,
+            _work,
+        };
+        Ok((Box::new(run), reply))
+    }
+
+    /// Keeps the mark from expiring, and ends with the run.
+    pub(super) fn renewal(&self) -> impl Future<Output = ()> + use<> {
+        let (record, mark) = (self.job.record.clone(), self.mark.clone());
+        let (keep, mut alive) = (self.job.mark_keep(), self.alive.subscribe());
+        async move {
+            while timeout(MARK_RENEWAL, alive.changed()).await.is_err() {
                 // The mark has days to spare, so a failure can wait for the next turn.
-                let _ = ledger.swap(Some(mark.version), Some((mark.clone(), keep))).await;
+                let _ = record.swap(Some(mark.version), Some((mark.clone(), keep))).await;
             }
-        });
-        reply
+        }
     }
 
-    async fn place(&self, over: Option<i64>) -> Result<RecordReply> {
-        self.ledger.swap(over, Some((self.mark.clone(), self.mark_keep()))).await
+    /// Records the ending and releases the lock, in a task that the caller cannot cancel.
+    pub(super) fn settle(self: Box<Self>, ending: Ending) -> Settling {
+        let (caller, settled) = oneshot::channel();
+        self.job.record.client.clone().driver().spawn(self.settle_for(caller, ending));
+        Box::pin(async { settled.await.map_err(|_| Error::closed())? })
     }
 
-    /// An interruption is remembered as long as a result would be, and a week at least.
-    fn mark_keep(&self) -> Duration {
-        self.keep.max(DEFAULT_KEEP) + MARK_RENEWAL
+    async fn settle_for(self: Box<Self>, caller: oneshot::Sender<Result<()>>, ending: Ending) {
+        let (mut caller, took) = (Some(caller), self.started.elapsed());
+        let succeeded = matches!(ending, Ending::Succeeded(..));
+        let mut outcome = {
+            let mut write = pin!(self.write(&ending));
+            let overdue = async {
+                self.guard.lost().await;
+                sleep(PATIENCE).await;
+            };
+            tokio::select! {
+                biased;
+                outcome = &mut write => outcome,
+                () = overdue => {
+                    let error = no_answer(PATIENCE);
+                    self.report(&ending, &error);
+                    drop(caller.take().map(|caller| caller.send(Err(error))));
+                    write.await
+                }
+            }
+        };
+        if let Err(error) = &outcome
+            && (caller.is_some() || is_final(error))
+        {
+            self.report(&ending, error);
+        }
+        if !matches!(ending, Ending::NotStarted) {
+            let kind = outcome.as_ref().err().map(Error::kind);
+            if self.job.with_history && matches!(kind, None | Some(ErrorKind::ResultNotKept)) {
+                let adding = history::add(&self.job, self.started, took, succeeded);
+                if let Err(error) = within(PATIENCE, adding).await {
+                    tracing::warn!(%error, "the history of {} was not written", self.job.record.key);
+                }
+            }
+            // After a success the record is what counts. After a failure, only the release may
+            // be able to tell that the lock was broken.
+            if let Err(error) = self.guard.release().await
+                && error.kind() == ErrorKind::Lost
+                && !succeeded
+            {
+                outcome = outcome.and(Err(error));
+            }
+        }
+        drop(caller.map(|caller| caller.send(outcome)));
     }
 
-    /// Takes the mark back, for work that failed or never started.
-    pub(super) async fn withdraw(&self) -> Result<()> {
+    fn report(&self, ending: &Ending, error: &Error) {
+        match (ending, error.kind()) {
+            (Ending::Succeeded(..), ErrorKind::Lost) => self.job.report("superseded", error),
+            (Ending::Succeeded(..), ErrorKind::ResultNotKept) => self.job.report("not_kept", error),
+            (Ending::Succeeded(..), _) => {
+                let message = format_args!("the work finished, but that is not recorded: {error}");
+                self.job.report("unrecorded", message);
+            }
+            _ => tracing::warn!(%error, "{} may count as interrupted", self.job.record.key),
+        }
+    }
+
+    async fn write(&self, ending: &Ending) -> Result<()> {
+        let Ending::Succeeded(body, kept) = ending else { return self.withdraw().await };
+        let outcome = self.complete(body.clone()).await.and(kept.clone());
+        // Only once the mark is gone, or work that ran would look as if it had not.
+        if self.may_arrive_late && outcome.as_ref().err().is_none_or(is_final) {
+            let noting = self.note_withdrawal();
+            self.job.record.client.driver().spawn(async { drop(noting.await) });
+        }
+        outcome
+    }
+
+    async fn withdraw(&self) -> Result<()> {
         // The earlier run's outcome is as unknown as before, and this mark now stands for it.
         if self.after_interruption {
             return Ok(());
         }
-        let removal = persist(|| self.ledger.swap(Some(self.mark.version), None), || true);
+        let removal = self.job.record.swap_persistently(Some(self.mark.version), None);
         if !self.may_arrive_late {
             return removal.await.map(drop);
         }
-        let withdrawal = self.ledger.withdrawal_of(self.mark.version);
-        let note = Record { body: WITHDRAWAL.into(), ..self.mark };
-        let keep = self.mark_keep() + MARK_RENEWAL;
-        let noting = persist(|| withdrawal.swap(None, Some((note.clone(), keep))), || true);
-        let (removed, noted) = tokio::join!(removal, noting);
+        let (removed, noted) = tokio::join!(removal, self.note_withdrawal());
         removed.and(noted).map(drop)
     }
 
-    /// Replaces the mark with the finished entry or, if the store will not take that, with a
-    /// short one that still prevents a second run.
-    pub(super) async fn complete(&self, entry: Entry) -> Result<()> {
-        let full = new_record(&entry)?;
-        let hang_ups = AtomicU8::new(0);
-        let is_too_large = || hang_ups.load(Relaxed) >= LARGE_FAILURES;
-        let write = || async {
-            let outcome = self.replace_with(&full).await;
-            if outcome.is_err() && full.body.len() > LARGE_BYTES && self.takes_small_writes().await
-            {
-                hang_ups.fetch_add(1, Relaxed);
-            }
-            outcome
+    /// Makes a copy of the mark that arrives late count for nothing.
+    fn note_withdrawal(&self) -> impl Future<Output = Result<RecordReply>> + use<> {
+        let withdrawal = self.job.record.withdrawal_of(self.mark.version);
+        let note = Record { body: WITHDRAWAL.into(), ..self.mark };
+        let keep = self.job.mark_keep() + MARK_RENEWAL;
+        async move { withdrawal.swap_persistently(None, Some((note, keep))).await }
+    }
+
+    /// Replaces the mark with `body` or, if the store will not take that, with a short one that
+    /// still prevents a second run.
+    async fn complete(&self, body: RecordBody) -> Result<()> {
+        let full = new_record(body.due_at(self.next_due).encode())?;
+        let (bytes, limit) = (full.body.len(), self.job.record.client.driver().record_limit());
+        let written = match bytes <= limit {
+            true => self.replace_mark(&full).await,
+            false => Err(Error::new(ErrorKind::Store, format!("its limit is {limit}"))),
         };
-        match persist(write, || !is_too_large()).await {
-            Ok(None) => Ok(()),
-            Ok(Some(_)) => Err(self.superseded()),
-            Err(outage) if outage.is_outage() && !is_too_large() => Err(outage),
-            Err(refusal) => self.complete_without(&full, &refusal).await,
-        }
-    }
-
-    /// Writes the mark again, as a probe.
-    async fn takes_small_writes(&self) -> bool {
-        match self.place(Some(self.mark.version)).await {
-            Ok(RecordReply::Found(None)) => self.place(None).await.is_ok(),
-            outcome => outcome.is_ok(),
-        }
-    }
-
-    async fn complete_without(&self, full: &Record, refusal: &Error) -> Result<()> {
-        let reason = format!("the store did not take its {} bytes: {refusal}", full.body.len());
-        let (entry, not_kept) = Entry::not_kept(&self.ledger.key, self.fingerprint.clone(), reason);
-        let short = new_record(&entry)?;
-        match persist(|| self.replace_with(&short), || true).await? {
-            None => Err(not_kept),
+        let failure = match written {
+            Ok(None) => return Ok(()),
+            Ok(Some(_)) => return Err(self.superseded()),
+            Err(outage) if outage.is_outage() && bytes <= SMALL_RECORD_BYTES => return Err(outage),
+            Err(failure) => failure,
+        };
+        let reason = format!("the store did not take its {bytes} bytes: {failure}");
+        let (short, not_kept) =
+            RecordBody::not_kept(&self.job.record.key, self.job.fingerprint.clone(), reason);
+        Err(match self.replace_mark(&new_record(short.due_at(self.next_due).encode())?).await? {
+            None => not_kept,
             // It arrived after all, but only a write's own reply says that the replicas have it.
-            Some(version) if version == full.version => {
-                self.replace_with(full).await?.map_or(Ok(()), |_| Err(self.superseded()))
-            }
-            Some(_) => Err(self.superseded()),
-        }
+            Some(version) if version == full.version => failure,
+            Some(_) => self.superseded(),
+        })
     }
 
     /// Gives the version of the record that is in the way, if one is.
-    async fn replace_with(&self, record: &Record) -> Result<Option<i64>> {
+    async fn replace_mark(&self, record: &Record) -> Result<Option<i64>> {
         let mut expected = Some(self.mark.version);
         loop {
-            match self.ledger.swap(expected, Some((record.clone(), self.keep))).await? {
+            let new = Some((record.clone(), self.job.result_keep()));
+            match self.job.record.swap_persistently(expected, new).await? {
                 RecordReply::Swapped => return Ok(None),
                 RecordReply::Found(Some(other)) => return Ok(Some(other.version)),
                 // The work outlasted its mark. It has succeeded all the same.
@@ -146,25 +227,14 @@ impl Stake {
     }
 
     fn superseded(&self) -> Error {
-        let key = &self.ledger.key;
         Error::lost(
-            format_args!("of {key}"),
+            format_args!("of {}", self.job.record.key),
             "the work finished, but another caller had taken over, whose result stands",
         )
     }
 }
 
-async fn persist<T, F>(call: impl FnMut() -> F, is_worthwhile: impl Fn() -> bool) -> Result<T>
-where
-    F: Future<Output = Result<T>>,
-{
-    let started = Instant::now();
-    let pauses = ExponentialBuilder::new()
-        .with_min_delay(Duration::from_millis(20))
-        .with_max_delay(Duration::from_millis(250))
-        .with_jitter()
-        .without_max_times();
-    call.retry(pauses)
-        .when(|error| error.is_outage() && started.elapsed() < PERSISTENCE && is_worthwhile())
-        .await
+/// Whether recording a success has settled the key, though not as the caller wanted.
+fn is_final(error: &Error) -> bool {
+    matches!(error.kind(), ErrorKind::Lost | ErrorKind::ResultNotKept)
 }

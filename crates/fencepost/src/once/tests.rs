@@ -1,5 +1,8 @@
 //! Faults that must strike one exact request, on `memory:` with time paused.
 
+mod endings;
+mod periodic;
+
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -14,6 +17,7 @@ use crate::{Client, Error, ErrorKind, Finding, MemoryStore, Result, base::name::
 
 const SECOND: Duration = Duration::from_secs(1);
 const DAY: Duration = Duration::from_secs(24 * 3600);
+const RECORD_LIMIT: usize = 100_000;
 
 enum Fault {
     None,
@@ -68,10 +72,16 @@ impl Store for Faulty {
         self.0.kind()
     }
     fn capabilities(&self) -> Capabilities {
-        self.0.capabilities()
+        Capabilities { record_bytes: RECORD_LIMIT, ..self.0.capabilities() }
     }
     fn clock(&self) -> crate::base::clock::Clock {
         self.0.clock()
+    }
+    async fn ping(&self) -> Result<()> {
+        self.0.ping().await
+    }
+    async fn time(&self) -> Result<std::time::SystemTime> {
+        self.0.time().await
     }
     async fn apply(&self, batch: &[Request]) -> Result<Vec<Result<Standing>>> {
         self.0.apply(batch).await
@@ -161,7 +171,7 @@ async fn a_lock_that_is_busy_with_duplicates_does_not_hide_the_result() {
     })
     .await;
     offer(&sound, "a").await.unwrap();
-    let _duplicate = sound.admission().unwrap().lock(sound.wait()).await.unwrap();
+    let _duplicate = sound.job().unwrap().lock(sound.wait()).await.unwrap();
     let hasty = hasty.timeout(Duration::ZERO);
     let busy = offer(&hasty, "b").await.unwrap_err().to_string();
     assert!(busy.starts_with(r#"key "k" of "job" is busy"#), "{busy}");
@@ -200,6 +210,23 @@ async fn a_timeout_ends_on_time_at_each_slow_request_and_leaves_no_mark() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_caller_with_a_timeout_waits_for_the_store_and_is_told_its_reason() {
+    let (once, _, memory) = rig(|_| Fault::None).await;
+    memory.set_reachable(false);
+    let started = Instant::now();
+    let error = offer(&once.clone().timeout(20 * SECOND), "a").await.unwrap_err();
+    assert!(error.to_string().contains("told to be unreachable"), "{error}");
+    assert_eq!(started.elapsed().as_secs(), 20);
+
+    let once = once.timeout(20 * SECOND).every(DAY);
+    let (outcome, ()) = tokio::join!(offer(&once, "a"), async {
+        sleep(15 * SECOND).await;
+        memory.set_reachable(true);
+    });
+    assert!(!outcome.unwrap().is_replayed());
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_lock_that_is_lost_while_the_mark_is_written_is_taken_again() {
     let (mut requests, mut removals) = (0.., 0..9);
     let (once, _, memory) = rig(move |op| match (requests.next(), op) {
@@ -223,13 +250,9 @@ async fn a_lock_that_is_lost_while_the_mark_is_written_is_taken_again() {
 #[tokio::test(start_paused = true)]
 async fn a_caller_whose_lock_is_broken_unawares_spares_its_successors_mark() {
     let newer = crate::Token::new(i64::MAX).unwrap();
-    let mark = super::handle::new_record(&super::body::Entry::started(
-        &super::key::Key::new("job", "k").unwrap(),
-        None,
-        newer,
-        DAY,
-    ))
-    .unwrap();
+    let key = super::Key::new("job", "k").unwrap();
+    let body = super::RecordBody::started(&key, None, newer, DAY, None);
+    let mark = super::handle::new_record(body.encode()).unwrap();
     let version = mark.version;
     let (once, ..) = rig(move |op| match op {
         RecordOp::Read | RecordOp::Swap { expected: None, new: None } => Fault::None,
@@ -266,7 +289,7 @@ async fn a_large_result_that_arrived_unanswered_is_not_given_up() {
     let started = Instant::now();
     let unconfirmed = claim(once).await.finish(&text).await.unwrap_err();
     assert_eq!(unconfirmed.kind(), ErrorKind::Unreachable);
-    assert!(started.elapsed() < 5 * SECOND);
+    assert!((299..=301).contains(&started.elapsed().as_secs()), "{:?}", started.elapsed());
     assert!(offer(&sound, "b").await.unwrap() == Outcome::Replayed(text));
 }
 
@@ -356,8 +379,8 @@ async fn the_interruption_of_a_run_of_any_length_is_remembered_for_a_week() {
 async fn a_result_is_recorded_though_the_store_has_lost_its_mark() {
     let once = patient().await;
     let running = claim(once.clone()).await;
-    let ledger = &once.admission().unwrap().ledger;
-    ledger.swap(ledger.read().await.unwrap().map(|mark| mark.version), None).await.unwrap();
+    let handle = &once.job().unwrap().record;
+    handle.swap(handle.read().await.unwrap().map(|mark| mark.version), None).await.unwrap();
     running.finish(&"a".to_owned()).await.unwrap();
     assert_eq!(offer(&once, "b").await.unwrap(), Outcome::Replayed("a".to_owned()));
 }
@@ -365,10 +388,10 @@ async fn a_result_is_recorded_though_the_store_has_lost_its_mark() {
 #[tokio::test(start_paused = true)]
 async fn an_old_mark_is_an_interruption_even_if_tokens_have_started_again() {
     let once = patient().await;
-    let ledger = &once.admission().unwrap().ledger;
+    let handle = &once.job().unwrap().record;
     let body = br#"{"format":1,"state":{"started":{"token":9223372036854775807}}}"#;
     let mark = store::Record { version: 1, body: body.as_slice().into() };
-    ledger.swap(None, Some((mark, DAY))).await.unwrap();
+    handle.swap(None, Some((mark, DAY))).await.unwrap();
     let error = once.try_run(async |_| Ok::<_, Error>(())).await.unwrap_err();
     assert_eq!(error.kind(), ErrorKind::OutcomeUnknown);
 }
@@ -376,11 +399,11 @@ async fn an_old_mark_is_an_interruption_even_if_tokens_have_started_again() {
 #[tokio::test(start_paused = true)]
 async fn a_mark_that_does_not_name_its_key_is_listed_and_settled() {
     let once = patient().await;
-    let ledger = &once.admission().unwrap().ledger;
+    let handle = &once.job().unwrap().record;
     let body = br#"{"format":1,"state":{"started":{"token":1}}}"#.as_slice().into();
-    ledger.swap(None, Some((store::Record { version: 1, body }, DAY))).await.unwrap();
-    let [run] = &ledger.client.interrupted_runs().await.unwrap()[..] else { panic!("not one") };
-    assert_eq!((run.scope(), run.key(), run.lock_name()), (None, None, &*ledger.lock_name()));
+    handle.swap(None, Some((store::Record { version: 1, body }, DAY))).await.unwrap();
+    let [run] = &handle.client.interrupted_runs().await.unwrap()[..] else { panic!("not one") };
+    assert_eq!((run.scope(), run.key(), run.lock_name()), (None, None, &*handle.lock_name()));
     assert!(run.finish("a").await.unwrap());
     assert_eq!(offer(&once, "b").await.unwrap(), Outcome::Replayed("a".to_owned()));
 }
@@ -391,7 +414,7 @@ async fn a_settled_result_is_kept_as_long_as_its_run_asked() {
         let once = patient().await.keep(keep);
         drop(claim(once.clone()).await);
         assert_eq!(offer(&once, "a").await.unwrap_err().kind(), ErrorKind::OutcomeUnknown);
-        let runs = once.admission().unwrap().ledger.client.interrupted_runs().await.unwrap();
+        let runs = once.job().unwrap().record.client.interrupted_runs().await.unwrap();
         assert!(runs[0].finish("a").await.unwrap());
         sleep(keep - SECOND).await;
         assert_eq!(offer(&once, "b").await.unwrap(), Outcome::Replayed("a".to_owned()));

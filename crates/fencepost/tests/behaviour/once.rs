@@ -1,6 +1,7 @@
 //! Run-once: who runs, who is replayed, and what is kept.
 
 mod faults;
+mod periodic;
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
@@ -28,6 +29,7 @@ pub(crate) fn cases() -> Vec<Case> {
         case!(bad_settings_are_refused_before_the_work),
     ];
     cases.extend(faults::cases());
+    cases.extend(periodic::cases());
     cases
 }
 
@@ -244,6 +246,8 @@ async fn bad_settings_are_refused_before_the_work(env: Env) {
         (a.once("s", "k".repeat(4097)), "limit is 4096"),
         (recharge(&a).keep(Duration::ZERO), "1 ms"),
         (recharge(&a).keep(Duration::MAX), "10 years"),
+        (recharge(&a).every(Duration::ZERO), "1 ms"),
+        (recharge(&a).every(Duration::MAX), "5 years"),
         (recharge(&a).label("l".repeat(1025)), "label"),
         (recharge(&a).fingerprint(&BTreeMap::from([((1, 2), 3)])), "fingerprint"),
     ] {
