@@ -122,3 +122,7 @@ struct Readme;
 #[cfg(all(doctest, feature = "local"))]
 #[doc = include_str!("../../../docs/manual/getting-started.md")]
 struct GettingStarted;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/manual/testing.md")]
+struct Testing;
