@@ -57,7 +57,7 @@ impl MemoryStore {
     ///
     /// For a client with a namespace, give the full name, such as `shop:stock/42`.
     pub fn revoke(&self, name: &str) -> usize {
-        self.count(|data, now| data.queues.evict(&Name::stored(name), |_| true, now))
+        self.with_data(|data, now| data.queues.evict(&Name::stored(name), |_| true, now))
     }
 
     /// Like [`revoke`](Self::revoke), but the holders are not told: their guards stay valid beside
@@ -66,7 +66,7 @@ impl MemoryStore {
     /// On a real store this is the time between a loss and the news of it. Code that writes
     /// without a fence does its damage then, so this is the fault to test it with.
     pub fn revoke_unheard(&self, name: &str) -> usize {
-        self.count(|data, now| data.queues.evict_unheard(&Name::stored(name), now))
+        self.with_data(|data, now| data.queues.evict_unheard(&Name::stored(name), now))
     }
 
     /// Pauses the clients that hold this lock until [`resume`](Self::resume), as if their processes
@@ -75,7 +75,7 @@ impl MemoryStore {
     /// Their requests wait and all of their leases run out, so others take over. They notice
     /// nothing: their guards stay valid, like one that was checked just before the process stopped.
     pub fn pause_holders(&self, name: &str) -> usize {
-        self.count(|data, now| {
+        self.with_data(|data, now| {
             let mut clients = data.queues.holding_clients(&Name::stored(name), now);
             clients.retain(|client| client.pause());
             data.paused.extend_from_slice(&clients);
@@ -99,10 +99,16 @@ impl MemoryStore {
         lock(&self.server.data).queues.tokens_at_join = true;
     }
 
-    /// Zero if no client has connected yet.
-    fn count(&self, fault: impl FnOnce(&mut Data, Moment) -> usize) -> usize {
+    /// The tokens of the live holders. It changes nothing, so it causes no grant.
+    #[cfg(test)]
+    pub(crate) fn tokens_of(&self, name: &str) -> Vec<crate::Token> {
+        self.with_data(|data, now| data.queues.tokens(&Name::stored(name), now))
+    }
+
+    /// Nothing is stored until a client has connected.
+    fn with_data<T: Default>(&self, call: impl FnOnce(&mut Data, Moment) -> T) -> T {
         let clock = self.server.clock.get();
-        clock.map_or(0, |(clock, _)| fault(&mut lock(&self.server.data), clock.now()))
+        clock.map(|(clock, _)| call(&mut lock(&self.server.data), clock.now())).unwrap_or_default()
     }
 }
 

@@ -49,7 +49,9 @@ impl Queues {
         now: Moment,
     ) -> Vec<Result<Standing>> {
         let mut replies = Vec::with_capacity(batch.len());
-        for group in batch.chunk_by(move_together) {
+        while let Some(first) = batch.get(replies.len()) {
+            let rest = &batch[replies.len()..];
+            let group = &rest[..first.group.clamp(1, rest.len())];
             let may_move = group.iter().all(|request| self.can_move(request, now));
             replies.extend(group.iter().map(|it| self.apply_one(it, may_move, client, now)));
         }
@@ -201,6 +203,12 @@ impl Queues {
         holders.map(|stored| stored.client.clone()).collect()
     }
 
+    #[cfg(test)]
+    pub(super) fn tokens(&self, name: &Name, now: Moment) -> Vec<Token> {
+        let live = self.by_name.get(name).into_iter().flatten().filter(|it| it.expires > now);
+        live.filter_map(|stored| stored.token).collect()
+    }
+
     pub(super) fn names(&self) -> impl Iterator<Item = &Name> {
         self.by_name.keys()
     }
@@ -257,13 +265,6 @@ impl Stored {
             (self.description, self.client) = (client.identity.describe(ticket), client.clone());
         }
     }
-}
-
-/// Whether two adjacent requests move permits of one name, so that both move or neither does.
-fn move_together(a: &Request, b: &Request) -> bool {
-    let moves_permit =
-        |it: &Request| matches!((it.op, it.ticket.kind), (Op::Move { .. }, Kind::Permit(_)));
-    moves_permit(a) && moves_permit(b) && a.ticket.name == b.ticket.name
 }
 
 /// Queues the ticket, or says why not.
