@@ -29,6 +29,7 @@
 //! | To | Call |
 //! |---|---|
 //! | let one in at a time | [`Client::mutex`] |
+//! | serve many requests under one grant | [`Mutex::batch`] |
 //! | let in many readers or one writer | [`Client::rwlock`] |
 //! | let in up to *n* | [`Client::semaphore`] |
 //! | hold several names without deadlock | [`Client::lock_all`] |
@@ -101,6 +102,7 @@ pub use client::Client;
 pub use client::break_lock::Break;
 pub use client::builder::ClientBuilder;
 pub use lock::acquire::{Acquire, TryAcquire};
+pub use lock::batch::{Batch, Submit};
 pub use lock::election::{Campaign, Election, Leader, Leadership};
 pub use lock::guard::{Guard, Held};
 pub use lock::handle::Handle;

@@ -35,8 +35,11 @@ pub enum ErrorKind {
     RetryTransaction,
     /// A run-once key was used before with another fingerprint.
     FingerprintMismatch,
-    /// An earlier run of this key stopped midway, so its work may or may not have applied.
+    /// An earlier run of this key, or this request's batch, stopped midway. Its work may or may not
+    /// have applied.
     OutcomeUnknown,
+    /// The work of this request's [batch](crate::Mutex::batch) failed. Its error is the source.
+    BatchFailed,
     /// The work ran, but its result could not be kept. It will not run again.
     ResultNotKept,
     /// The store failed in a way that no other kind describes. The message has its words.

@@ -28,6 +28,7 @@
 //! blocking call. Dropping a value never blocks.
 
 mod acquire;
+mod batch;
 mod client;
 mod election;
 mod faces;
@@ -35,6 +36,7 @@ mod guard;
 mod once;
 
 pub use self::acquire::{Acquire, LockAll, TryAcquire};
+pub use self::batch::{Batch, Submit};
 pub use self::client::{Break, Client, ClientBuilder};
 pub use self::election::{Campaign, Election, Leadership};
 pub use self::faces::{Mutex, RwLock, Semaphore};

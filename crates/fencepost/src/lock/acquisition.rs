@@ -175,7 +175,7 @@ impl Client {
 
     /// Waits for the deadline, and says why the lock was not had by then. The store is asked a
     /// little early, so that its answer does not make the caller late.
-    async fn give_up_at(
+    pub(super) async fn give_up_at(
         &self,
         deadline: Instant,
         name: &Name,

@@ -212,6 +212,12 @@ impl Held {
         self.watch.error(self.watch.ended(self.exclusive).await)
     }
 
+    /// Why the lock ended, unless it was released or still holds.
+    pub(super) fn loss(&self) -> Option<Error> {
+        let ending = self.watch.remaining(false).err()?;
+        (!matches!(ending, Ending::Released)).then(|| self.watch.error(ending))
+    }
+
     /// Ends the guard, because a database has refused its token.
     pub(crate) fn fence_refused(&self) {
         self.watch.end(Ending::Fenced);

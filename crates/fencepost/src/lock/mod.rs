@@ -2,6 +2,7 @@
 
 pub(crate) mod acquire;
 mod acquisition;
+pub(crate) mod batch;
 pub(crate) mod election;
 pub(crate) mod guard;
 pub(crate) mod handle;

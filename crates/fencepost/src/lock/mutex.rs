@@ -25,7 +25,7 @@ use crate::lock::acquisition::Acquisition;
 /// # }
 /// ```
 #[derive(Clone, Debug)]
-pub struct Mutex(Acquisition);
+pub struct Mutex(pub(super) Acquisition);
 
 impl Client {
     /// The mutex of this name.

@@ -4,6 +4,7 @@
 //! `--include-ignored` is given, as `scripts/test` does. `FENCEPOST_TEST_STORE=postgres` keeps to
 //! one store's deployments, and `FENCEPOST_LOG=debug` shows the library's log.
 
+mod batches;
 mod cancellation;
 mod closing;
 mod detaching;
@@ -46,6 +47,7 @@ fn main() -> ExitCode {
         exclusion::cases(),
         sharing::cases(),
         permits::cases(),
+        batches::cases(),
         options::cases(),
         closing::cases(),
         operating::cases(),
