@@ -189,6 +189,11 @@ impl Certificates {
         list.signed_by(&self.authority).unwrap().pem().unwrap()
     }
 
+    /// What the files of the authority, the client's certificate and its key hold.
+    pub fn in_memory(&self) -> [Vec<u8>; 3] {
+        [&self.ca, &self.client_cert, &self.client_key].map(|file| std::fs::read(file).unwrap())
+    }
+
     /// The directory that holds the files.
     pub fn dir(&self) -> &Path {
         self.directory.path()

@@ -20,7 +20,7 @@ pub(super) async fn open(host: &str, port: u16, tls: Option<&Tls>) -> Result<Box
         Error::unreachable(format_args!("{server}: {error}")).caused_by(error)
     })?;
     match tls {
-        Some(tls) => tls.handshake(socket, host).await,
+        Some(tls) => Ok(Box::new(tls.handshake(socket, host).await?)),
         None => Ok(socket),
     }
 }

@@ -154,7 +154,7 @@ impl Upgrade<'_> {
     }
 
     pub(super) async fn handshake(&self, server: Box<dyn Socket>) -> io::Result<Box<dyn Socket>> {
-        self.tls.handshake(server, self.host).await.map_err(io::Error::other)
+        Ok(Box::new(self.tls.handshake(server, self.host).await.map_err(io::Error::other)?))
     }
 }
 

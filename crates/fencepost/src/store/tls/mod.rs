@@ -12,7 +12,9 @@ use rustls::ClientConfig;
 use rustls::crypto::{CryptoProvider, aws_lc_rs};
 use rustls::pki_types::ServerName;
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_rustls::TlsConnector;
+use tokio_rustls::client::TlsStream;
 
 pub(super) use self::failure::explain;
 #[cfg(feature = "redis")]
@@ -20,7 +22,6 @@ pub(super) use self::failure::turned_away;
 use self::pem::Pem;
 use self::verify::{Roots, Verifier};
 use super::access::Access;
-use super::socket::Socket;
 #[cfg(any(feature = "redis", feature = "zookeeper"))]
 use super::url::StoreUrl;
 use crate::base::error::{Error, Result};
@@ -141,24 +142,22 @@ impl Tls {
         self.sources.identity.is_some()
     }
 
-    pub(super) async fn handshake(
-        &self,
-        socket: Box<dyn Socket>,
-        host: &str,
-    ) -> Result<Box<dyn Socket>> {
+    pub(super) async fn handshake<S>(&self, socket: S, host: &str) -> Result<TlsStream<S>>
+    where
+        S: AsyncRead + AsyncWrite + Unpin,
+    {
         let names = self.names_of(host);
         // For a server that serves several names. An address is not sent.
         let sent = names.iter().find(|name| matches!(name, ServerName::DnsName(_))).cloned();
         let sent = sent.unwrap_or_else(|| Ipv4Addr::LOCALHOST.into());
         let connector = TlsConnector::from(Arc::new(self.config(host, names)?));
-        match connector.connect(sent, socket).await {
-            Ok(stream) => Ok(Box::new(stream)),
-            Err(error) => Err(explain(&error).unwrap_or_else(|| {
+        connector.connect(sent, socket).await.map_err(|error| {
+            explain(&error).unwrap_or_else(|| {
                 let cause = "check that this port serves TLS";
                 Error::unreachable(format_args!("TLS with {host} was cut off ({error}): {cause}"))
                     .caused_by(error)
-            })),
-        }
+            })
+        })
     }
 
     /// Hosted clusters announce their nodes by address, with a certificate for the URL's name.

@@ -70,7 +70,8 @@ impl Protocol for Attempt<'_> {
         request[1] |= TLS;
         write(&mut server, 1, request).await?;
         let mut server = upgrade.handshake(server).await?;
-        write(&mut server, 2, &login).await?;
+        // A server that refuses our certificate has hung up, and the next read says why.
+        let _ = write(&mut server, 2, &login).await;
 
         // sqlx numbers each packet after the last that it got, so the extra one does not show.
         loop {

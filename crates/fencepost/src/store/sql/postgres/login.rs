@@ -89,7 +89,8 @@ impl<T: Open> Protocol for Attempt<T> {
                 server = upgrade.handshake(server).await?;
             }
         }
-        write(&mut server, &[], &startup).await?;
+        // A server that refuses our certificate has hung up, and the next read says why.
+        let _ = write(&mut server, &[], &startup).await;
         loop {
             let (kind, body) = (server.read_u8().await?, read(&mut server).await?);
             // Text is in the server's own encoding so far, and sqlx takes only UTF-8.
