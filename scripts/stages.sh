@@ -11,7 +11,7 @@ stage() {
   local TIMEFORMAT='%0U s user, %0S s system'
   shift
   echo "== [$start s] $name"
-  { time ("$@") &>"$log" </dev/null; } 2>"$log.time" || outcome=FAILED
+  (time { ("$@") &>"$log" </dev/null; }) 2>"$log.time" || outcome=FAILED
   [[ $outcome == passed ]] || echo "$name" >>"$logs/failed"
   {
     flock 9
