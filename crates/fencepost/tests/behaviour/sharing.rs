@@ -10,6 +10,7 @@ pub(crate) fn cases() -> Vec<Case> {
         case!(a_downgrade_keeps_a_queued_writer_out),
         case!(a_downgrade_admits_the_readers_next_in_line),
         case!(only_a_write_guard_downgrades),
+        case!(a_detached_reader_still_shares_and_keeps_writers_out).without_sessions(),
         case!(any_permit_that_returns_admits_the_next),
         case!(a_second_limit_is_refused_while_the_first_is_in_use),
         case!(a_semaphore_and_a_mutex_of_one_name_exclude_each_other),
@@ -91,6 +92,28 @@ async fn only_a_write_guard_downgrades(env: Env) {
         assert_eq!(kind_of(guard.downgrade().await), ErrorKind::Invalid);
         env.until_queue_of(&name, 0, 0).await;
     }
+}
+
+async fn a_detached_reader_still_shares_and_keeps_writers_out(env: Env) {
+    let (a, b) = (env.client().await, env.client().await);
+    let reader = a.rwlock(NAME).read().await.unwrap();
+    let (token, detached) = (reader.token(), reader.detach(secs(3600)).await);
+    if env.recipe.refuses_detached_readers {
+        assert_eq!(kind_of(detached), ErrorKind::Invalid);
+        return env.until_queue(0, 0).await;
+    }
+    a.close().await.unwrap();
+    let other = b.rwlock(NAME).try_read().await.unwrap().expect("readers share");
+    let writer = env.enqueue(b.rwlock(NAME).write()).await;
+    other.release().await.unwrap();
+
+    let reader = b.resume(&detached.unwrap()).await.unwrap();
+    assert_eq!(reader.token(), token);
+    env.until_queue(1, 1).await;
+    assert_eq!(env.status().await.holders[0].mode, fencepost::Mode::Shared);
+    assert!(writer.is_waiting());
+    reader.release().await.unwrap();
+    let _writer = writer.granted().await;
 }
 
 async fn any_permit_that_returns_admits_the_next(env: Env) {

@@ -49,6 +49,8 @@ pub struct Recipe {
     pub proxyable: bool,
     /// Whether it refuses a name with a brace that is not part of a hash tag.
     pub refuses_stray_braces: bool,
+    /// Whether it refuses to detach a read lock.
+    pub refuses_detached_readers: bool,
     /// Starts a fresh one, or panics with the name of the package that is missing.
     pub start: fn() -> BoxFuture<'static, Box<dyn Deployment>>,
 }
@@ -89,12 +91,18 @@ impl Store {
 }
 
 impl Recipe {
-    /// One that a proxy can stand before, and that takes any name.
+    /// One that a proxy can stand before, and that refuses nothing.
     pub const fn new(
         name: &'static str,
         start: fn() -> BoxFuture<'static, Box<dyn Deployment>>,
     ) -> Self {
-        Self { name, proxyable: true, refuses_stray_braces: false, start }
+        Self {
+            name,
+            proxyable: true,
+            refuses_stray_braces: false,
+            refuses_detached_readers: false,
+            start,
+        }
     }
 
     /// One that no proxy can stand before.

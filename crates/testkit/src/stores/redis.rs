@@ -15,7 +15,10 @@ const MEMORY_BYTES: usize = 64 << 20;
 
 macro_rules! recipe {
     ($name:literal, $layout:ident, $start:ident) => {
-        Recipe::new($name, || Box::pin(async { Layout::$layout.wrap($start().await) }))
+        Recipe {
+            refuses_detached_readers: matches!(Layout::$layout, Layout::Redisson),
+            ..Recipe::new($name, || Box::pin(async { Layout::$layout.wrap($start().await) }))
+        }
     };
 }
 
