@@ -14,7 +14,7 @@ use tokio::task::JoinHandle;
 use tokio_rustls::TlsConnector;
 
 use super::settings::Address;
-use super::{failure, tls};
+use super::{error, tls};
 use crate::base::error::{Error, ErrorKind, Result};
 
 /// How to open connections and log in.
@@ -109,7 +109,7 @@ impl Connection {
     ) -> Result<Self> {
         let (inner, pump) = MultiplexedConnection::new_with_config(login, stream, config)
             .await
-            .map_err(|error| failure::of_link(&error))?;
+            .map_err(|error| error::of_link(&error))?;
         let (sender, open) = watch::channel(());
         let pump = Task::spawn(async move {
             pump.await;
@@ -137,7 +137,7 @@ impl Connection {
     pub(super) async fn exchange(&self, commands: &Pipeline, replies: usize) -> Result<Vec<Value>> {
         let unanswered = Unanswered(self);
         let values = self.inner.clone().send_packed_commands(commands, 0, replies).await;
-        let values = values.map_err(|error| failure::of_link(&error))?;
+        let values = values.map_err(|error| error::of_link(&error))?;
         std::mem::forget(unanswered);
         Ok(values)
     }
@@ -145,11 +145,11 @@ impl Connection {
     /// The reply to one command, which may be an error reply.
     pub(super) async fn ask(&self, command: &Cmd) -> Result<Value> {
         let mut replies = self.exchange(redis::pipe().add_command(command.clone()), 1).await?;
-        replies.pop().ok_or_else(failure::unexpected)
+        replies.pop().ok_or_else(error::unexpected)
     }
 
     pub(super) async fn query<T: FromRedisValue>(&self, command: &Cmd) -> Result<T> {
-        failure::parse(self.ask(command).await?)
+        error::parse(self.ask(command).await?)
     }
 }
 

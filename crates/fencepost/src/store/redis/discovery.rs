@@ -9,7 +9,7 @@ use redis::Value;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::connection::{Connection, Task};
-use super::failure::{self, has_error, parse};
+use super::error::{self, has_error, parse};
 use super::node::Duty;
 use super::replication::Verdict;
 use super::sentinel;
@@ -77,7 +77,7 @@ pub(super) async fn greet(topology: &Topology) -> Result<()> {
     let [Value::ServerError(error)] = &*connection.exchange(&probe, 1).await? else {
         return Ok(());
     };
-    let (text, address) = (failure::text_of(error), &node.address);
+    let (text, address) = (error::text_of(error), &node.address);
     match error.code() {
         // The first lock, or `diagnose`, says which right is missing.
         "NOPERM" => Ok(()),
@@ -87,7 +87,7 @@ pub(super) async fn greet(topology: &Topology) -> Result<()> {
         _ if text.contains("unknown command") => Err(Error::invalid(format!(
             "{address} keeps no keys; if it is a sentinel, use redis+sentinel://HOST/MASTER"
         ))),
-        _ => Err(failure::of_reply(&text)),
+        _ => Err(error::of_reply(&text)),
     }
 }
 
@@ -188,19 +188,19 @@ async fn ask(
 
 async fn ask_cluster(connection: &Connection, address: &Address) -> Result<Report> {
     let reply = connection.exchange(redis::pipe().cmd("CLUSTER").arg("SLOTS"), 1).await?.pop();
-    let reply = reply.ok_or_else(failure::unexpected)?;
+    let reply = reply.ok_or_else(error::unexpected)?;
     if has_error(&reply, "cluster support disabled") {
         return Err(Error::invalid(format!("{address} is not part of a cluster: use redis://")));
     }
     let mut report = Report { shards: Vec::new(), members: Vec::new(), trusted: true };
     for range in parse::<Vec<Value>>(reply)? {
-        let Value::Array(range) = range else { return Err(failure::unexpected()) };
-        let [first, last, nodes @ ..] = range.as_slice() else { return Err(failure::unexpected()) };
+        let Value::Array(range) = range else { return Err(error::unexpected()) };
+        let [first, last, nodes @ ..] = range.as_slice() else { return Err(error::unexpected()) };
         // The primary, then those replicas that the majority has not declared failed.
         let nodes: Vec<_> = nodes.iter().filter_map(|node| address_of(node, address)).collect();
         report.shards.push(Shard {
             slots: parse(first.clone())?..=parse(last.clone())?,
-            primary: nodes.first().ok_or_else(failure::unexpected)?.clone(),
+            primary: nodes.first().ok_or_else(error::unexpected)?.clone(),
             replicas: if nodes.len() > 1 { Verdict::Following } else { Verdict::Gone },
             candidates: nodes.len().saturating_sub(1).try_into().ok(),
             confirmed_at: None,

@@ -222,7 +222,7 @@ impl Shared {
             // If this user may not publish, then most likely its peers may not either.
             commands.cmd("PUBLISH").arg(channel).arg("");
             for reply in connection.exchange(&commands, 2).await? {
-                super::failure::parse::<Value>(reply)?;
+                super::error::parse::<Value>(reply)?;
             }
             self.events.send(Event::Missed);
             return Ok(());

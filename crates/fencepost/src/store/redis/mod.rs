@@ -1,20 +1,24 @@
 //! Redis and Valkey: one server, Sentinel or Cluster, in the plain layout or Redisson's.
 //!
 //! The queues are run by the scripts in `lua/`. Requests pass from here through `router` and
-//! `topology` to a `node` and its `connection`. A node's `condition` says whether its grants count,
+//! `topology` to a `node` and its `connection`. A node's `health` says whether its grants count,
 //! and its `replication` whether they wait for a replica. In the background, `discovery` follows the
-//! primaries, `watcher` looks at those in use, and `listener` hears of grants. docs/manual/redis.md
+//! primaries, `monitor` looks at those in use, and `listener` hears of grants. docs/manual/redis.md
 //! describes what is stored.
 
-mod condition;
+mod ack_count;
+mod checks;
+mod cluster_nodes;
 mod connection;
+mod diagnose;
 mod discovery;
-mod doctor;
-mod failure;
+mod error;
+mod health;
 mod info;
+mod inspect;
 mod keys;
 mod listener;
-mod members;
+mod monitor;
 mod node;
 mod records;
 mod replication;
@@ -22,13 +26,9 @@ mod router;
 mod scripts;
 mod sentinel;
 mod settings;
-mod survey;
-mod tally;
 mod tickets;
 mod tls;
 mod topology;
-mod vetting;
-mod watcher;
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;

@@ -11,9 +11,9 @@ use redis::{Cmd, Value};
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
-use super::condition::Condition;
 use super::connection::{Connection, Task};
-use super::failure;
+use super::error;
+use super::health::Condition;
 use super::info::{self, Info};
 use super::replication::{Replica, Replication, Verdict};
 use super::settings::{Address, Deployment, Replicas, Settings};
@@ -150,7 +150,7 @@ impl Node {
         reply: Value,
         duty: Option<Duty>,
     ) -> Result<()> {
-        let text = failure::if_allowed::<String>(reply.clone())?;
+        let text = error::if_allowed::<String>(reply.clone())?;
         let run_id = text.as_deref().and_then(|text| info::field(text, "run_id"));
         let has_moved = self.may_move() && {
             let state = self.state();
@@ -219,7 +219,7 @@ impl Node {
 
     /// Takes the reply to a full `INFO`.
     pub(super) fn looked(&self, reply: Value, reconnected: bool) -> Result<()> {
-        let text = failure::if_allowed::<String>(reply)?;
+        let text = error::if_allowed::<String>(reply)?;
         // Until then it says that it has no AOF.
         if text.as_ref().is_some_and(|text| info::field(text, "loading") == Some("1")) {
             return Err(Error::unreachable(format_args!("{} is loading its data", self.address)));
@@ -301,7 +301,7 @@ impl Look<'_> {
         if self.is_full {
             return self.node.looked(reply, false);
         }
-        let text = failure::if_allowed::<String>(reply)?;
+        let text = error::if_allowed::<String>(reply)?;
         let evicted = text.and_then(|text| info::number(&text, "evicted_keys"));
         let known = self.node.state().condition.info.clone();
         if let Some((evicted, known)) = evicted.zip(known).filter(|(new, old)| *new != old.evicted)

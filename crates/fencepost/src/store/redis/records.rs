@@ -2,7 +2,7 @@
 
 use redis::Value;
 
-use super::failure::{self, FORMAT};
+use super::error::{self, FORMAT};
 use super::info::Info;
 use super::node::{Duty, Node};
 use super::router::{Command, Errand, Purpose};
@@ -82,7 +82,7 @@ fn reply(result: Value) -> Result<RecordReply> {
         )),
         Value::Nil => Ok(RecordReply::Found(None)),
         Value::BulkString(value) => Ok(RecordReply::Found(Some(parse(&value)?))),
-        _ => Err(failure::unexpected()),
+        _ => Err(error::unexpected()),
     }
 }
 
@@ -92,7 +92,7 @@ pub(super) fn parse(value: &[u8]) -> Result<Record> {
     let (format, version) = (word(), word());
     match (format.parse(), version.parse(), parts.next()) {
         (Ok(FORMAT), Ok(version), Some(body)) => Ok(Record { version, body: body.into() }),
-        _ => Err(failure::unreadable("a run-once record", format)),
+        _ => Err(error::unreadable("a run-once record", format)),
     }
 }
 

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::tally::Tally;
+use super::ack_count::Tally;
 
 /// Longer than the sentinels take to hear of a promotion.
 pub(super) const MARGIN: Duration = Duration::from_millis(1500);

@@ -13,7 +13,7 @@ use super::node::{Duty, Look, Node};
 use super::scripts::Script;
 use super::settings::Address;
 use super::topology::Topology;
-use super::{failure, vetting, watcher};
+use super::{checks, error, monitor};
 use crate::base::error::{Error, ErrorKind, Result};
 
 /// How often a command is sent before a redirection is reported as a failure.
@@ -172,7 +172,7 @@ impl Router {
         if is_for_a_cluster && !self.topology.is_cluster() {
             return Error::invalid("this server is part of a cluster: use redis+cluster://");
         }
-        failure::of_reply(text)
+        error::of_reply(text)
     }
 
     /// The parcels to send next, after `node` has answered this one with an error.
@@ -216,7 +216,7 @@ impl Router {
         build: Build<'_>,
     ) -> Vec<Outcome> {
         if !matches!(errand.purpose, Purpose::Survey) {
-            watcher::keep(&self.topology, node);
+            monitor::keep(&self.topology, node);
         }
         let by = |line| async move {
             let connection = node.connection(line).await?;
@@ -256,7 +256,7 @@ impl Router {
         build: Build<'_>,
         asks: &(dyn Fn(usize) -> bool + Sync),
     ) -> Result<Vec<Outcome>> {
-        vetting::vet(&self.topology, node, connection).await?;
+        checks::vet(&self.topology, node, connection).await?;
         let check = |parcel: &Parcel| {
             if parcel.requests.iter().all(|&index| asks(index)) {
                 node.check_before_asking()?;
@@ -272,7 +272,7 @@ impl Router {
 
         let unfit = node.state().condition.check_grant(&node.address, Instant::now()).err();
         let outcomes = load.iter().zip(checks).map(|(parcel, check)| {
-            let answer = check.and_then(|()| answers.next().ok_or_else(failure::unexpected));
+            let answer = check.and_then(|()| answers.next().ok_or_else(error::unexpected));
             let mut outcome = answer.unwrap_or_else(Outcome::Failed);
             if let (Outcome::Answered(values), Some(error)) = (&mut outcome, &unfit) {
                 let asking = values.iter_mut().zip(&parcel.requests).filter(|it| asks(*it.1));
@@ -363,11 +363,11 @@ async fn exchange<'a>(
     let mut replies = connection.exchange(&pipeline, pipeline.len()).await?.into_iter();
     node.check_epoch(connection)?;
     if let Some(look) = look {
-        look.answered(replies.next_back().ok_or_else(failure::unexpected)?)?;
+        look.answered(replies.next_back().ok_or_else(error::unexpected)?)?;
     }
     let outcomes =
         load.zip(is_batch).map(|(parcel, is_batch)| match replies.nth(parcel.is_asking().into()) {
-            Some(Value::ServerError(error)) => Outcome::Refused(failure::text_of(&error)),
+            Some(Value::ServerError(error)) => Outcome::Refused(error::text_of(&error)),
             Some(value) if !is_batch => Outcome::Answered(vec![Ok(value)]),
             Some(value @ Value::Int(_)) if parcel.requests.len() == 1 => {
                 Outcome::Answered(vec![Ok(value)])
@@ -375,7 +375,7 @@ async fn exchange<'a>(
             Some(Value::Array(values)) if values.len() == parcel.requests.len() => {
                 Outcome::Answered(values.into_iter().map(Ok).collect())
             }
-            _ => Outcome::Failed(failure::unexpected()),
+            _ => Outcome::Failed(error::unexpected()),
         });
     let outcomes: Vec<_> = outcomes.collect();
     // Behind a name or a proxy, a new connection may reach the new primary.

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+use super::cluster_nodes::oldest_of_majority;
 use super::connection::Connection;
-use super::failure::{self, has_error, parse};
-use super::members::oldest_of_majority;
+use super::error::{self, has_error, parse};
 use super::replication::Verdict;
 use super::settings::Address;
 use super::topology::Shard;
@@ -33,7 +33,7 @@ pub(super) async fn ask(
     }
     let asked_at = Instant::now();
     let [primary, summary, replicas, quorum, sentinels] =
-        connection.exchange(&questions, 5).await?.try_into().map_err(|_| failure::unexpected())?;
+        connection.exchange(&questions, 5).await?.try_into().map_err(|_| error::unexpected())?;
     if has_error(&primary, "unknown command") {
         return Err(Error::invalid(format!("{address} is not a sentinel")));
     }

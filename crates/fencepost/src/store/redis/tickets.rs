@@ -8,7 +8,7 @@ use redis::{Cmd, Value};
 use super::node::{Duty, Node};
 use super::router::{Command, Errand, Purpose};
 use super::settings::{Layout, Replicas};
-use super::{Redis, failure, keys, scripts, watcher};
+use super::{Redis, error, keys, monitor, scripts};
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::lease;
 use crate::base::name::Name;
@@ -105,13 +105,13 @@ impl Redis {
         };
         let slots = [self.slot_of(name)].into_iter();
         let result = self.router.send_batched(&BREAK, slots, &build).await.pop();
-        Ok(script_result(name, result.ok_or_else(failure::unexpected)??)? != Value::Int(GONE))
+        Ok(script_result(name, result.ok_or_else(error::unexpected)??)? != Value::Int(GONE))
     }
 
     /// Keeps tickets out of a server whose grants would not count.
     fn check_before_asking(&self, slot: u16) -> Result<u16> {
         let node = self.topology().node_for(slot)?;
-        node.check_before_asking().inspect_err(|_| watcher::keep(&self.router.topology, &node))?;
+        node.check_before_asking().inspect_err(|_| monitor::keep(&self.router.topology, &node))?;
         Ok(slot)
     }
 
@@ -192,10 +192,10 @@ impl Redis {
             Value::Int(LEFT) => Ok(Standing::Left),
             Value::Int(BUSY) => Ok(Standing::Busy),
             Value::Int(token) => {
-                Token::new(token).map(Standing::Held).ok_or_else(failure::unexpected)
+                Token::new(token).map(Standing::Held).ok_or_else(error::unexpected)
             }
             outlook => {
-                let (ahead, expiry, foreign_type): (u32, i64, String) = failure::parse(outlook)?;
+                let (ahead, expiry, foreign_type): (u32, i64, String) = error::parse(outlook)?;
                 let expiry = u64::try_from(expiry).ok().map(Duration::from_millis);
                 let hears = self.listener.hears();
                 let poll = match foreign_type.as_str() {
@@ -227,9 +227,7 @@ pub(super) fn script_result(name: &Name, result: Value) -> Result<Value> {
     let Value::BulkString(text) = result else { return Ok(result) };
     let text = String::from_utf8_lossy(&text);
     Err(match text.split_once(' ') {
-        Some(("FORMAT", format)) => {
-            failure::unreadable(&format!("the queue of lock {name}"), format)
-        }
+        Some(("FORMAT", format)) => error::unreadable(&format!("the queue of lock {name}"), format),
         Some(("DATA", form)) => Error::new(
             ErrorKind::Incompatible,
             format!("the Redis key {name} holds a {form} that is not a lock: choose another name"),
@@ -241,7 +239,7 @@ pub(super) fn script_result(name: &Name, result: Value) -> Result<Value> {
                  was left alone: if it is a lock, delete it by hand with redis-cli DEL {name}"
             ),
         ),
-        _ => failure::of_reply(&text),
+        _ => error::of_reply(&text),
     })
 }
 

@@ -5,11 +5,11 @@ use std::sync::{Arc, Mutex};
 
 use tokio::time::Instant;
 
+use super::ack_count::SHORTEST_LEASE;
 use super::keys::SLOTS;
 use super::node::{Common, Node};
 use super::replication::Verdict;
 use super::settings::{Address, Deployment, Replicas, Settings};
-use super::tally::SHORTEST_LEASE;
 use crate::base::error::{Error, Result};
 use crate::base::sync::lock;
 use crate::store::Event;

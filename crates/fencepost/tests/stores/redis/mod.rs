@@ -23,7 +23,7 @@ macro_rules! in_both_layouts {
 
 mod breaking;
 mod cluster;
-mod doctor;
+mod diagnose;
 mod eviction;
 mod foreign;
 mod formats;

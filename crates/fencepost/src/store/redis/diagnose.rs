@@ -6,7 +6,7 @@ use super::connection::Connection;
 use super::info::{self, Info};
 use super::node::{Duty, Node};
 use super::settings::Replicas;
-use super::{Redis, failure, vetting};
+use super::{Redis, checks, error};
 use crate::base::diagnosis::Finding;
 use crate::base::diagnosis::Severity::{Error, Note, Warning};
 use crate::base::error::Result;
@@ -18,7 +18,7 @@ impl Redis {
         let mut findings: Vec<Finding> = Vec::new();
         for node in topology.nodes() {
             let connection = node.connection(Duty::Other).await?;
-            let text = failure::if_allowed::<String>(connection.ask(&redis::cmd("INFO")).await?)?;
+            let text = error::if_allowed::<String>(connection.ask(&redis::cmd("INFO")).await?)?;
             server = text.as_deref().map_or(server, version);
             // The nodes of a cluster are usually set up alike.
             for mut finding in self.examine_node(&node, &connection, text.as_deref()).await? {
@@ -72,7 +72,7 @@ impl Redis {
                 "allow this user INFO",
             ));
         }
-        if self.topology().is_cluster() && vetting::cluster_nodes(connection).await?.is_none() {
+        if self.topology().is_cluster() && checks::cluster_nodes(connection).await?.is_none() {
             found.push(Finding::new(
                 "unchecked",
                 Warning,
@@ -92,7 +92,7 @@ impl Redis {
 async fn allows(connection: &Connection, words: &[&str]) -> Result<bool> {
     let reply = connection.ask(redis::Cmd::new().arg(words)).await?;
     // A replica has its own way of refusing WAIT, and a finding of its own.
-    Ok(failure::has_error(&reply, "replica") || failure::if_allowed::<Value>(reply)?.is_some())
+    Ok(error::has_error(&reply, "replica") || error::if_allowed::<Value>(reply)?.is_some())
 }
 
 fn version(text: &str) -> String {
@@ -125,7 +125,7 @@ fn memory(info: &Info) -> Option<Finding> {
 
 async fn persistence(connection: &Connection, info: &Info) -> Result<Option<Finding>> {
     let syncs =
-        if info.has_aof { vetting::syncs_every_write(connection).await? } else { Some(false) };
+        if info.has_aof { checks::syncs_every_write(connection).await? } else { Some(false) };
     let cause = match syncs {
         Some(true) => return Ok(None),
         Some(false) if info.has_aof => {

@@ -1,4 +1,4 @@
-//! Makes the checks that a server's [condition](super::condition) calls for: after it has started,
+//! Makes the checks that a server's [condition](super::health) calls for: after it has started,
 //! evicted keys or been promoted. Nothing here is done for each lock.
 
 use std::collections::HashMap;
@@ -8,13 +8,13 @@ use futures_util::future::join_all;
 use redis::Value;
 use tokio::time::{Instant, sleep};
 
-use super::condition::{Findings, Start};
 use super::connection::Connection;
+use super::health::{Findings, Start};
 use super::node::{Duty, Node};
 use super::replication::Replica;
 use super::settings::Address;
 use super::topology::Topology;
-use super::{failure, keys, members, scripts};
+use super::{cluster_nodes, error, keys, scripts};
 use crate::base::error::Result;
 use crate::driver::within;
 
@@ -54,14 +54,14 @@ pub(super) async fn vet(topology: &Topology, node: &Node, connection: &Connectio
 /// Whether a server with an AOF has each write on disk before it answers. `None` if it will not say.
 pub(super) async fn syncs_every_write(connection: &Connection) -> Result<Option<bool>> {
     let reply = connection.ask(redis::cmd("CONFIG").arg("GET").arg("*appendfsync*")).await?;
-    let config = failure::if_allowed::<HashMap<String, String>>(reply)?.unwrap_or_default();
+    let config = error::if_allowed::<HashMap<String, String>>(reply)?.unwrap_or_default();
     let pauses = config.get("no-appendfsync-on-rewrite").is_some_and(|it| it == "yes");
     Ok(config.get("appendfsync").map(|policy| policy == "always" && !pauses))
 }
 
 /// `None` if the server will not say.
 pub(super) async fn cluster_nodes(connection: &Connection) -> Result<Option<String>> {
-    failure::if_allowed(connection.ask(redis::cmd("CLUSTER").arg("NODES")).await?)
+    error::if_allowed(connection.ask(redis::cmd("CLUSTER").arg("NODES")).await?)
 }
 
 impl Vetting<'_> {
@@ -79,7 +79,7 @@ impl Vetting<'_> {
         }
         if checks.replicas && self.topology.finds_replicas_unaided() {
             let wait = redis::cmd("WAIT").arg(1).arg(REPLICA_PROBE_MS).take();
-            let acks = failure::if_allowed::<u64>(self.connection.ask(&wait).await?)?;
+            let acks = error::if_allowed::<u64>(self.connection.ask(&wait).await?)?;
             self.node.saw_replica(if acks > Some(0) { Replica::Current } else { Replica::Absent });
             self.node.state().replication.cannot_wait = acks.is_none();
         }
@@ -139,9 +139,9 @@ impl Vetting<'_> {
                 let call = scripts::NOTICE.with_source(&call(evictions.is_none()));
                 reply = self.connection.ask(&call).await?;
             }
-            let (date, age, is_confirmed) = match failure::parse::<(u64, u64, bool)>(reply) {
+            let (date, age, is_confirmed) = match error::parse::<(u64, u64, bool)>(reply) {
                 Ok((date, age, is_confirmed)) => (date, Duration::from_millis(age), is_confirmed),
-                Err(error) if failure::is_starting(&error) => return Err(error),
+                Err(error) if error::is_starting(&error) => return Err(error),
                 Err(_) => return Ok(None),
             };
             if is_confirmed || age >= WITNESS_TIME || std::mem::replace(&mut has_waited, true) {
@@ -159,7 +159,7 @@ impl Vetting<'_> {
         let mut others = self.topology.nodes();
         others.retain(|other| other.address != self.node.address);
         // A target that owns no slot yet is in no route.
-        let newcomers = members::primaries_without_slots(&own).into_iter();
+        let newcomers = cluster_nodes::primaries_without_slots(&own).into_iter();
         others.extend(newcomers.map(|(host, port)| {
             self.topology.node_at(Address::announced(host, port, &self.node.address))
         }));
@@ -170,9 +170,10 @@ impl Vetting<'_> {
         }));
         // One that is down must not stop this one, and renews nothing meanwhile.
         let tables = tables.await.into_iter().flatten().flatten();
-        let migrating = members::marked(&own, members::MIGRATING);
-        let mut slots: Vec<_> =
-            tables.flat_map(|table| members::marked(&table, members::IMPORTING)).collect();
+        let migrating = cluster_nodes::marked(&own, cluster_nodes::MIGRATING);
+        let mut slots: Vec<_> = tables
+            .flat_map(|table| cluster_nodes::marked(&table, cluster_nodes::IMPORTING))
+            .collect();
         slots.retain(|slot| !migrating.contains(slot));
         Ok(slots)
     }

@@ -10,7 +10,7 @@ use redis::Value;
 use super::node::{Duty, Node};
 use super::router::{Command, Errand, Purpose};
 use super::tickets::{script_result, write_keys};
-use super::{Redis, failure, keys, records, scripts};
+use super::{Redis, error, keys, records, scripts};
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::name::Name;
 use crate::base::status::{Mode, Participant};
@@ -29,7 +29,7 @@ const RECORDS_PER_CALL: usize = 100;
 impl Redis {
     pub(super) async fn inspect_one(&self, name: &Name, extent: Extent) -> Result<Queue> {
         let queue = self.inspect_all(std::slice::from_ref(name), extent).await.pop();
-        queue.ok_or_else(failure::unexpected)?
+        queue.ok_or_else(error::unexpected)?
     }
 
     pub(super) async fn list_queues(&self, prefix: &str) -> Result<Vec<(Name, Queue)>> {
@@ -137,16 +137,16 @@ fn is_about_keys(error: &Error) -> bool {
 }
 
 fn parse_queue(result: Value) -> Result<Queue> {
-    let (now_ms, tickets, foreign): (u64, Vec<String>, Vec<Value>) = failure::parse(result)?;
+    let (now_ms, tickets, foreign): (u64, Vec<String>, Vec<Value>) = error::parse(result)?;
     let mut queue = Queue::default();
     for text in &tickets {
-        let participant = parse_ticket(text, now_ms).ok_or_else(failure::unexpected)?;
+        let participant = parse_ticket(text, now_ms).ok_or_else(error::unexpected)?;
         let side =
             if participant.token.is_some() { &mut queue.holders } else { &mut queue.waiters };
         side.push(participant);
     }
     for holder in foreign {
-        let (handle, shares, broken): (Vec<u8>, bool, bool) = failure::parse(holder)?;
+        let (handle, shares, broken): (Vec<u8>, bool, bool) = error::parse(holder)?;
         let mode = if shares { Mode::Shared } else { Mode::Exclusive };
         queue.holders.push(Participant { foreign: true, broken, ..Participant::new(mode, handle) });
     }

@@ -12,7 +12,7 @@ use super::connection::{Connection, Task};
 use super::node::{Duty, Node};
 use super::replication::Replica;
 use super::topology::Topology;
-use super::{failure, members, vetting};
+use super::{checks, cluster_nodes, error};
 use crate::base::error::Result;
 use crate::base::timeout::{PATIENCE, within};
 
@@ -68,7 +68,7 @@ async fn turn(topology: &Topology, node: &Node) -> Result<()> {
     let connection = node.connection(Duty::Work).await?;
     look(topology, node, &connection).await?;
     node.state().condition.doubt_stranded();
-    vetting::vet(topology, node, &connection).await?;
+    checks::vet(topology, node, &connection).await?;
     if topology.is_cluster() && node.state().replication.needs_confirming() {
         confirm(node, &connection).await?;
     }
@@ -87,7 +87,7 @@ async fn look(topology: &Topology, node: &Node, connection: &Connection) -> Resu
     }
     if may_wait && topology.finds_replicas_unaided() {
         let acks = connection.ask(redis::cmd("WAIT").arg(0).arg(0)).await?;
-        if failure::if_allowed::<u64>(acks)? > Some(0) {
+        if error::if_allowed::<u64>(acks)? > Some(0) {
             node.saw_replica(Replica::Current);
         }
     } else {
@@ -101,13 +101,13 @@ async fn look(topology: &Topology, node: &Node, connection: &Connection) -> Resu
 /// Finds out when a cluster's primary last heard from a majority of those that could replace it.
 async fn confirm(node: &Node, connection: &Connection) -> Result<()> {
     let asked_at = Instant::now();
-    let Some(table) = vetting::cluster_nodes(connection).await? else {
+    let Some(table) = checks::cluster_nodes(connection).await? else {
         node.state().replication.tally.cannot_confirm = true;
         return Ok(());
     };
     let (seconds, micros): (u64, u64) = connection.query(&redis::cmd("TIME")).await?;
     let now = seconds.saturating_mul(1000).saturating_add(micros / 1000);
-    let age = members::majority_heard(&table, now).map(Duration::from_millis);
+    let age = cluster_nodes::majority_heard(&table, now).map(Duration::from_millis);
     if let Some(at) = age.and_then(|age| asked_at.checked_sub(age)) {
         node.state().replication.confirmed(at);
     }
