@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use futures_util::future::join_all;
 
 use super::options::{ADMIN, Options};
-use super::server::{Server, start_all, stop_all};
+use super::server::{Server, major_version, start_all, stop_all};
 use crate::deployment::Deployment;
 use crate::{process, wait};
 
@@ -43,12 +43,23 @@ impl Cluster {
             .config("cluster-require-full-coverage no")
             .config("cluster-replica-validity-factor 0")
             .config("cluster-allow-replica-migration no");
-        let buses: Vec<_> = (0..SHARDS * (1 + replicas)).map(|_| process::free_port()).collect();
-        let launch = |bus| Server::launch(options.clone().config(format!("cluster-port {bus}")));
-        let nodes = join_all(buses.iter().map(launch)).await;
+        let options = &options;
+        let launch = |_| async move {
+            // Redis 6 always has its bus 10,000 ports higher.
+            if major_version() < 7 {
+                let node = Server::launch(options.clone()).await;
+                let bus = node.address().port() + 10_000;
+                return (node, bus);
+            }
+            let bus = process::free_port();
+            (Server::launch(options.clone().config(format!("cluster-port {bus}"))).await, bus)
+        };
+        let launched = join_all((0..SHARDS * (1 + replicas)).map(launch)).await;
+        let (nodes, buses): (Vec<_>, Vec<_>) = launched.into_iter().unzip();
         for (shard, primary) in nodes[..SHARDS].iter().enumerate() {
-            let (first, last) = (shard * SLOTS / SHARDS, (shard + 1) * SLOTS / SHARDS - 1);
-            primary.run(&["CLUSTER", "ADDSLOTSRANGE", &first.to_string(), &last.to_string()]).await;
+            let slots: Vec<_> = (shard * SLOTS / SHARDS..(shard + 1) * SLOTS / SHARDS).collect();
+            let add = redis::cmd("CLUSTER").arg("ADDSLOTS").arg(slots).take();
+            add.exec_async(&mut primary.connection().await.unwrap()).await.unwrap();
             primary.run(&["CLUSTER", "SET-CONFIG-EPOCH", &(shard + 1).to_string()]).await;
         }
         // Introducing every pair is quicker than gossip.

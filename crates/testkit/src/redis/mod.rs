@@ -1,7 +1,7 @@
 //! Redis in each of its deployments.
 //!
 //! `FENCEPOST_TEST_REDIS_SERVER` names another program to run in place of `redis-server`, such as
-//! a newer Redis or Valkey.
+//! another version of Redis or Valkey.
 
 mod cluster;
 mod layout;
@@ -18,7 +18,7 @@ pub use self::monitor::Monitor;
 pub use self::options::Options;
 pub use self::replicated::Replicated;
 pub use self::sentinel::Sentinel;
-pub use self::server::Server;
+pub use self::server::{Server, major_version};
 pub use self::subscriber::Subscriber;
 use crate::deployment::{Deployment, Recipe};
 

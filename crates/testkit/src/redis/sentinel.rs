@@ -7,7 +7,7 @@ use futures_util::future::join_all;
 
 use super::options::{ADMIN, Options};
 use super::replicated::Replicated;
-use super::server::{Server, start_all, stop_all};
+use super::server::{Server, major_version, start_all, stop_all};
 use crate::deployment::Deployment;
 use crate::wait;
 
@@ -130,7 +130,7 @@ impl Deployment for Sentinel {
     async fn start(&self) {
         start_all(&self.servers).await;
         start_all(&self.sentinels).await;
-        for sentinel in &self.sentinels {
+        for sentinel in self.sentinels.iter().filter(|_| major_version() >= 7) {
             // At the usual 10 and 2 seconds, most of a test would be spent on their gossip.
             let brisk = ["SENTINEL", "DEBUG", "info-period", "500", "publish-period", "300"];
             sentinel.run(&brisk).await;

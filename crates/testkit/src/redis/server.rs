@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::Command;
-use std::sync::Mutex;
+use std::sync::{LazyLock, Mutex};
 use std::{env, fs};
 
 use async_trait::async_trait;
@@ -16,6 +16,21 @@ use super::options::{ADMIN, Options};
 use crate::deployment::Deployment;
 use crate::process::{self, Process};
 use crate::wait;
+
+/// The first number of the servers' version. Valkey's go on from Redis 7's.
+pub fn major_version() -> u32 {
+    static MAJOR: LazyLock<u32> = LazyLock::new(|| {
+        // Redis server v=7.0.15 sha=...
+        let line = process::run(program().arg("--version"));
+        line.split_once(" v=").unwrap().1.split('.').next().unwrap().parse().unwrap()
+    });
+    *MAJOR
+}
+
+fn program() -> Command {
+    let program = env::var("FENCEPOST_TEST_REDIS_SERVER").unwrap_or("redis-server".into());
+    Command::new(process::program(&program, "redis-server"))
+}
 
 /// A Redis server, alone or as a part of a larger deployment.
 ///
@@ -194,8 +209,7 @@ impl Deployment for Server {
         if self.is_running() {
             return;
         }
-        let program = env::var("FENCEPOST_TEST_REDIS_SERVER").unwrap_or("redis-server".into());
-        let mut command = Command::new(process::program(&program, "redis-server"));
+        let mut command = program();
         command.arg(self.file("redis.conf")).args(self.flags);
         let process = Process::spawn(command, &self.file("log"));
         wait::until("Redis answers", || async {
@@ -209,7 +223,9 @@ impl Deployment for Server {
     async fn contents(&self) -> Vec<String> {
         let mut contents = self.names("key", &["KEYS", "*"]).await;
         contents.extend(self.names("channel", &["PUBSUB", "CHANNELS"]).await);
-        contents.extend(self.names("channel", &["PUBSUB", "SHARDCHANNELS"]).await);
+        if major_version() >= 7 {
+            contents.extend(self.names("channel", &["PUBSUB", "SHARDCHANNELS"]).await);
+        }
         let fixed = ["channel __sentinel__:hello", "key fencepost:token", "key fencepost:server"];
         contents.retain(|line| !fixed.iter().any(|start| line.starts_with(start)));
         contents

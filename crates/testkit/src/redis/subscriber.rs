@@ -5,7 +5,7 @@ use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines};
 use tokio::net::UnixStream;
 
 use super::options::ADMIN;
-use super::server::Server;
+use super::server::{Server, major_version};
 use crate::wait;
 
 /// It hears a message only if some client of the servers does.
@@ -17,7 +17,8 @@ impl Subscriber {
         let mut connections = Vec::new();
         for server in servers {
             let mut requests = format!("AUTH {ADMIN} {ADMIN}\r\n");
-            for (list, subscribe) in [("CHANNELS", "SUBSCRIBE"), ("SHARDCHANNELS", "SSUBSCRIBE")] {
+            let sharded = (major_version() >= 7).then_some(("SHARDCHANNELS", "SSUBSCRIBE"));
+            for (list, subscribe) in sharded.into_iter().chain([("CHANNELS", "SUBSCRIBE")]) {
                 for channel in server.call::<Vec<String>>(&["PUBSUB", list, pattern]).await {
                     requests += &format!("{subscribe} {channel}\r\n");
                 }

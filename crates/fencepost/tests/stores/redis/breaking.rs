@@ -22,7 +22,7 @@ async fn a_foreign_holder_cannot_renew_and_keeps_the_name_until_its_expiry(layou
     ] {
         server.run(take).await;
         server.run(&["PEXPIRE", "job", "600000"]).await;
-        let expiry: i64 = server.call(&["PEXPIRETIME", "job"]).await;
+        let before = expiry(&server, "job").await;
         let waiter = Waiter::for_mutex(&client, "job").await;
         let renewal = ["EVAL", is_theirs, "0", JAVA_THREAD];
         assert!(server.call::<bool>(&renewal).await);
@@ -31,7 +31,7 @@ async fn a_foreign_holder_cannot_renew_and_keeps_the_name_until_its_expiry(layou
             assert_eq!(client.force_break("job").await.unwrap().len(), 1);
         }
         assert!(!server.call::<bool>(&renewal).await);
-        assert_eq!(server.call::<i64>(&["PEXPIRETIME", "job"]).await, expiry);
+        assert_eq!(expiry(&server, "job").await, before);
         let holders = client.status("job").await.unwrap().holders;
         assert!(matches!(&holders[..], [it] if it.foreign && it.broken), "{holders:?}");
         assert!(waiter.is_waiting());

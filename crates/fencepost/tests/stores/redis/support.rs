@@ -2,7 +2,7 @@
 
 use fencepost::{Client, Error, ErrorKind};
 use testkit::deployment::Deployment;
-use testkit::redis::{Layout, Options, Server};
+use testkit::redis::{Layout, Options, Server, major_version};
 use testkit::wait;
 
 pub(super) use crate::steps::*;
@@ -27,6 +27,19 @@ pub(super) async fn calls(server: &Server, command: &str) -> usize {
     // calls=7,usec=...
     let line = server.info(&format!("cmdstat_{command}")).await;
     line.map_or(0, |line| line.split(['=', ',']).nth(1).unwrap().parse().unwrap())
+}
+
+/// When a key expires, in epoch milliseconds, or a negative number as from `PTTL`.
+pub(super) async fn expiry(server: &Server, key: &str) -> i64 {
+    if major_version() >= 7 {
+        return server.call(&["PEXPIRETIME", key]).await;
+    }
+    // Redis 6 gives only the time left, which is exact between two equal readings of its clock.
+    let script = "local function now() local t = redis.call('TIME') \
+                  return t[1] * 1000 + math.floor(t[2] / 1000) end \
+                  local at, left repeat at, left = now(), redis.call('PTTL', KEYS[1]) \
+                  until at == now() return left < 0 and left or at + left";
+    server.call(&["EVAL", script, "1", key]).await
 }
 
 /// The outage with these words that an attempt at the mutex ends in. It must never be granted.
