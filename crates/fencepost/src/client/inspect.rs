@@ -1,11 +1,6 @@
-//! What an operator does: look at locks, and check the store.
+//! Looks at locks.
 
-use std::time::Duration;
-
-use tokio::time::Instant;
-
-use crate::base::diagnosis::{Diagnosis, Finding, Severity};
-use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::error::Result;
 use crate::base::name::Name;
 use crate::base::status::Status;
 use crate::client::Client;
@@ -41,48 +36,8 @@ impl Client {
         Ok(statuses)
     }
 
-    /// Takes and releases a real lock, and checks the store's settings against the promises.
-    ///
-    /// # Cancel safety
-    ///
-    /// Dropping the future leaves nothing held.
-    pub async fn diagnose(&self) -> Result<Diagnosis> {
-        let (server, mut findings) = self.driver().diagnose().await?;
-        let round_trip = match self.time_a_lock().await {
-            Ok(time) => Some(time),
-            Err(error) => {
-                findings.push(cannot_lock(&error));
-                None
-            }
-        };
-        findings.sort_by_key(|finding| std::cmp::Reverse(finding.severity));
-        Ok(Diagnosis { server, round_trip, findings })
-    }
-
-    /// The best of three, as the first may pay for loading scripts or opening a connection.
-    async fn time_a_lock(&self) -> Result<Duration> {
-        // One fixed name, since some layouts keep a counter for each. Other checks may share it.
-        let probe = self.rwlock("fencepost-doctor");
-        let mut best = Duration::MAX;
-        for _ in 0..3 {
-            let started = Instant::now();
-            let guard = probe.read().timeout(Duration::ZERO).await?;
-            best = best.min(started.elapsed());
-            guard.release().await?;
-        }
-        Ok(best)
-    }
-
     fn status_of(&self, name: &Name, Queue { holders, mut waiters }: Queue) -> Status {
         waiters.iter_mut().for_each(|waiter| waiter.held_for = None);
         Status { name: self.namespace().strip(name).to_owned(), holders, waiters }
     }
-}
-
-fn cannot_lock(error: &Error) -> Finding {
-    let (code, remedy) = match error.kind() {
-        ErrorKind::Refused => ("rights", "grant this user the right that the message names"),
-        _ => ("lock", "mend the other findings, or see the server's log"),
-    };
-    Finding::new(code, Severity::Error, format!("a test lock failed: {error}"), remedy)
 }

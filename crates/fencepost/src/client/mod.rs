@@ -2,6 +2,7 @@
 
 pub(crate) mod break_lock;
 pub(crate) mod builder;
+mod diagnose;
 mod inspect;
 
 use std::fmt;

@@ -1,7 +1,10 @@
 //! What `diagnose` says of each setting that weakens a promise.
 
+use std::time::Duration;
+
 use fencepost::{Diagnosis, Severity};
 use testkit::deployment::Deployment;
+use testkit::proxy::Proxies;
 use testkit::redis::{Cluster, Options, Replicated, Sentinel, Server};
 
 use super::support::*;
@@ -96,7 +99,8 @@ async fn one_bad_shard_or_the_sentinels_primary_is_found() {
     let eviction = ("eviction", Severity::Warning);
     for (url, server) in suspects {
         assert!(!findings(&url).await.contains(&eviction));
-        server.run(&["CONFIG", "SET", "maxmemory", "1gb", "maxmemory-policy", "allkeys-lfu"]).await;
+        server.run(&["CONFIG", "SET", "maxmemory", "1gb"]).await;
+        server.run(&["CONFIG", "SET", "maxmemory-policy", "allkeys-lfu"]).await;
         assert!(findings(&url).await.contains(&eviction), "{url}");
     }
 }
@@ -106,4 +110,36 @@ async fn one_bad_shard_or_the_sentinels_primary_is_found() {
 async fn full_memory_is_found() {
     let server = Server::launch(durable().config("maxmemory 1")).await;
     assert!(findings(&server.url()).await.contains(&("memory", Severity::Error)));
+}
+
+/// None of these commands is needed to take and release a free lock.
+#[tokio::test]
+#[ignore = "needs redis-server: run scripts/test"]
+async fn a_right_that_only_a_wait_a_renewal_or_a_record_needs_is_found() {
+    let server = Server::launch(durable().user("app", "secret", "~* &* +@all")).await;
+    for (rules, step) in [
+        (&["-zadd"][..], "waiting"),
+        (&["-zrank"], "waiting"),
+        (&["-pexpire"], "renewing"),
+        (&["-hdel"], "releasing"),
+        (&["resetkeys", "~fencepost-*", "~fencepost:[teo]*"], "record"),
+    ] {
+        server.run(&[&["ACL", "SETUSER", "app"], rules].concat()).await;
+        let found = diagnose(&server.url()).await.findings;
+        let is_it = |it: &fencepost::Finding| it.code == "rights" && it.problem.contains(step);
+        assert!(matches!(&found[..], [it] if is_it(it)), "{rules:?}: {found:?}");
+        server.run(&["ACL", "SETUSER", "app", "allkeys", "+@all"]).await;
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server: run scripts/test"]
+async fn a_lease_that_is_short_for_the_round_trip_is_found() {
+    let server = Server::launch(durable()).await;
+    let proxies = Proxies::before(&server);
+    let client = connect(&proxies.url(), SHORT).await;
+    until_granting(&client, "job").await;
+    proxies.delay(Duration::from_millis(400));
+    let found = client.diagnose().await.unwrap().findings;
+    assert!(found.iter().any(|it| format!("{it:?}").contains("use a lease of")), "{found:?}");
 }
