@@ -15,7 +15,7 @@
 pub(crate) mod access;
 mod identity;
 pub(crate) mod memory;
-#[cfg(any(feature = "_sql", feature = "redis"))]
+#[cfg(feature = "_sql")]
 mod opener;
 #[cfg(feature = "redis")]
 mod redis;

@@ -56,7 +56,7 @@ const BACKENDS: &[Backend] = &[
     backend!(
         "redis",
         ["redis", "rediss", "redis+sentinel", "rediss+sentinel", "redis+cluster", "rediss+cluster"],
-        eager!(super::redis::connect)
+        super::redis::open
     ),
     Backend {
         // An ensemble may take 11 s to replace a silent leader, and a guard there counts on only

@@ -8,15 +8,15 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::replication::MARGIN;
-
-/// The shortest lease that outlasts the wait for that, wherever it falls between two renewals.
+/// Longer than the sentinels take to hear of a promotion.
+pub(super) const MARGIN: Duration = Duration::from_millis(1500);
+/// The shortest lease that outlasts the wait for such news, wherever it falls between two renewals.
 pub(super) const SHORTEST_LEASE: Duration = Duration::from_secs(10);
 /// How long a replica that seems to follow, but was too slow, is taken to be missing.
 const SLOW_TIME: Duration = Duration::from_secs(30);
 
 #[derive(Debug, Default)]
-pub(super) struct Tally {
+pub(super) struct AckCount {
     /// How many the deployment could promote. `None` if one has to do.
     candidates: Option<u16>,
     /// How many follow, if the primary says.
@@ -32,18 +32,18 @@ pub(super) struct Tally {
 struct Shortfall {
     following: u16,
     since: Instant,
-    is_excused: bool,
+    is_waived: bool,
 }
 
-impl Tally {
+impl AckCount {
     /// At least 1. Whether a write may do with none is not decided here.
     pub(super) fn needed(&self) -> u16 {
-        let excused = self.shortfall.filter(|shortfall| shortfall.is_excused);
-        excused.map_or(self.all(), |shortfall| shortfall.following)
+        let waived = self.shortfall.filter(|shortfall| shortfall.is_waived);
+        waived.map_or(self.all(), |shortfall| shortfall.following)
     }
 
     pub(super) fn needs_confirming(&self) -> bool {
-        self.shortfall.is_some_and(|shortfall| !shortfall.is_excused)
+        self.shortfall.is_some_and(|shortfall| !shortfall.is_waived)
     }
 
     pub(super) fn seen_by_primary(&mut self, current: Option<u16>, now: Instant) {
@@ -71,12 +71,12 @@ impl Tally {
     /// The primary was in touch with the majority at this moment, or later.
     pub(super) fn confirmed(&mut self, at: Instant) {
         if let Some(shortfall) = &mut self.shortfall {
-            shortfall.is_excused |= at > shortfall.since + MARGIN;
+            shortfall.is_waived |= at > shortfall.since + MARGIN;
         }
     }
 
     /// Whoever confirmed the primary may be cut off by now.
-    pub(super) fn doubt(&mut self) {
+    pub(super) fn forget_confirmation(&mut self) {
         self.shortfall = None;
     }
 
@@ -90,9 +90,9 @@ impl Tally {
         let all = self.all();
         let prompt = self.prompt.map_or(all, |(count, _)| count);
         let following = self.current.unwrap_or(all).min(prompt).max(1);
-        // An excuse covers only the replicas that were missing when it was given.
+        // A waiver covers only the replicas that were missing when it was given.
         let earlier = self.shortfall.filter(|earlier| earlier.following <= following);
-        let shortfall = earlier.unwrap_or(Shortfall { following, since: now, is_excused: false });
+        let shortfall = earlier.unwrap_or(Shortfall { following, since: now, is_waived: false });
         self.shortfall = (following < all).then_some(Shortfall { following, ..shortfall });
     }
 }
@@ -101,39 +101,39 @@ impl Tally {
 mod tests {
     use super::*;
 
-    fn of(replicas: u16) -> (Tally, Instant) {
-        let (mut tally, now) = (Tally::default(), Instant::now());
-        tally.seen_by_deployment(Some(replicas), now);
-        tally.seen_by_primary(Some(replicas), now);
-        (tally, now)
+    fn of(replicas: u16) -> (AckCount, Instant) {
+        let (mut ack_count, now) = (AckCount::default(), Instant::now());
+        ack_count.seen_by_deployment(Some(replicas), now);
+        ack_count.seen_by_primary(Some(replicas), now);
+        (ack_count, now)
     }
 
     #[test]
     fn each_loss_needs_news_from_after_it() {
-        let (mut tally, mut now) = of(3);
+        let (mut ack_count, mut now) = of(3);
         for left in [2, 1] {
-            tally.seen_by_primary(Some(left), now);
-            tally.confirmed(now + MARGIN);
-            assert_eq!(tally.needed(), 3);
+            ack_count.seen_by_primary(Some(left), now);
+            ack_count.confirmed(now + MARGIN);
+            assert_eq!(ack_count.needed(), 3);
             now += 2 * MARGIN;
-            tally.confirmed(now);
-            assert_eq!(tally.needed(), left);
+            ack_count.confirmed(now);
+            assert_eq!(ack_count.needed(), left);
         }
-        tally.seen_by_primary(Some(2), now);
-        assert_eq!(tally.needed(), 2);
-        tally.doubt();
-        assert_eq!(tally.needed(), 3);
+        ack_count.seen_by_primary(Some(2), now);
+        assert_eq!(ack_count.needed(), 2);
+        ack_count.forget_confirmation();
+        assert_eq!(ack_count.needed(), 3);
     }
 
     #[test]
     fn a_slow_replica_is_left_out_for_a_while() {
-        let (mut tally, now) = of(2);
-        tally.acknowledged(1, 2, now);
-        tally.confirmed(now + 2 * MARGIN);
-        tally.acknowledged(1, 1, now + SLOW_TIME);
-        tally.seen_by_primary(Some(2), now + SLOW_TIME);
-        assert_eq!(tally.needed(), 1);
-        tally.seen_by_primary(Some(2), now + 2 * SLOW_TIME);
-        assert_eq!(tally.needed(), 2);
+        let (mut ack_count, now) = of(2);
+        ack_count.acknowledged(1, 2, now);
+        ack_count.confirmed(now + 2 * MARGIN);
+        ack_count.acknowledged(1, 1, now + SLOW_TIME);
+        ack_count.seen_by_primary(Some(2), now + SLOW_TIME);
+        assert_eq!(ack_count.needed(), 1);
+        ack_count.seen_by_primary(Some(2), now + 2 * SLOW_TIME);
+        assert_eq!(ack_count.needed(), 2);
     }
 }

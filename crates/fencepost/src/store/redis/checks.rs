@@ -1,35 +1,34 @@
-//! Makes the checks that a server's [condition](super::health) calls for: after it has started,
+//! Makes the checks that a server's [health](super::health) calls for: after it has started,
 //! evicted keys or been promoted. Nothing here is done for each lock.
 
 use std::collections::HashMap;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use redis::Value;
 use tokio::time::{Instant, sleep};
 
 use super::connection::Connection;
+use super::dialer::Address;
 use super::health::{Findings, Start};
-use super::node::{Duty, Node};
+use super::node::{Node, Role};
 use super::replication::Replica;
-use super::settings::Address;
 use super::topology::Topology;
 use super::{cluster_nodes, error, keys, scripts};
 use crate::base::error::Result;
-use crate::driver::within;
+use crate::base::timeout::within;
 
 /// How long a client that has noticed an event of unknown age waits for a witness to confirm it.
-/// It is well over the time that a watcher takes to reconnect, or to see an eviction.
+/// It is well over the time that a monitor takes to reconnect, or to see an eviction.
 const WITNESS_TIME: Duration = Duration::from_secs(1);
 /// How long another primary has to say which slots it imports.
 const ANSWER_TIME: Duration = Duration::from_secs(1);
 /// How long a replica has to show itself, where the primary does not list them.
-const REPLICA_PROBE_MS: u64 = 20;
+const REPLICA_PROBE_MS: &str = "20";
 /// A server that is evicting sinks to about this percentage of its memory when a large key or a
 /// client's buffer goes.
 const LATELY_FULL: u64 = 80;
 
-struct Vetting<'a> {
+struct Checker<'a> {
     topology: &'a Topology,
     node: &'a Node,
     connection: &'a Connection,
@@ -43,31 +42,42 @@ struct Note {
 }
 
 /// Makes the checks that are due, if any.
-pub(super) async fn vet(topology: &Topology, node: &Node, connection: &Connection) -> Result<()> {
-    if node.state().condition.due().is_none() {
+pub(super) async fn run_due(
+    topology: &Topology,
+    node: &Node,
+    connection: &Connection,
+) -> Result<()> {
+    if node.state().health.due().is_none() {
         return Ok(());
     }
     // Boxed, to keep the future of every request small.
-    Box::pin(Vetting { topology, node, connection }.run()).await
+    Box::pin(Checker { topology, node, connection }.run()).await
 }
 
 /// Whether a server with an AOF has each write on disk before it answers. `None` if it will not say.
 pub(super) async fn syncs_every_write(connection: &Connection) -> Result<Option<bool>> {
-    let reply = connection.ask(redis::cmd("CONFIG").arg("GET").arg("*appendfsync*")).await?;
-    let config = error::if_allowed::<HashMap<String, String>>(reply)?.unwrap_or_default();
+    let config = config(connection, "*appendfsync*").await?;
     let pauses = config.get("no-appendfsync-on-rewrite").is_some_and(|it| it == "yes");
     Ok(config.get("appendfsync").map(|policy| policy == "always" && !pauses))
 }
 
-/// `None` if the server will not say.
-pub(super) async fn cluster_nodes(connection: &Connection) -> Result<Option<String>> {
-    error::if_allowed(connection.ask(redis::cmd("CLUSTER").arg("NODES")).await?)
+/// The settings that match the pattern, if the server will say.
+pub(super) async fn config(
+    connection: &Connection,
+    pattern: &str,
+) -> Result<HashMap<String, String>> {
+    Ok(connection.query_if_allowed(&["CONFIG", "GET", pattern]).await?.unwrap_or_default())
 }
 
-impl Vetting<'_> {
+/// `None` if the server will not say.
+pub(super) async fn cluster_nodes(connection: &Connection) -> Result<Option<String>> {
+    connection.query_if_allowed(&["CLUSTER", "NODES"]).await
+}
+
+impl Checker<'_> {
     async fn run(self) -> Result<()> {
-        let _turn = self.node.vetting.lock().await;
-        let Some((checks, mut found)) = self.node.state().condition.due() else { return Ok(()) };
+        let _turn = self.node.checking.lock().await;
+        let Some((checks, mut found)) = self.node.state().health.due() else { return Ok(()) };
         if let Some(start) = checks.start {
             self.date_start(start, &mut found).await?;
         }
@@ -75,15 +85,15 @@ impl Vetting<'_> {
             found.evicted_until = found.evicted_until.max(self.date(count, is_witness).await?);
         }
         if checks.migrations {
-            found.stranded = self.stranded_slots().await?;
+            found.half_moved = self.half_moved_slots().await?;
         }
-        if checks.replicas && self.topology.finds_replicas_unaided() {
-            let wait = redis::cmd("WAIT").arg(1).arg(REPLICA_PROBE_MS).take();
-            let acks = error::if_allowed::<u64>(self.connection.ask(&wait).await?)?;
+        if checks.replicas && self.topology.detects_replicas() {
+            let acks: Option<u64> =
+                self.connection.query_if_allowed(&["WAIT", "1", REPLICA_PROBE_MS]).await?;
             self.node.saw_replica(if acks > Some(0) { Replica::Current } else { Replica::Absent });
             self.node.state().replication.cannot_wait = acks.is_none();
         }
-        self.node.state().condition.checked(checks, found);
+        self.node.state().health.checked(checks, found);
         Ok(())
     }
 
@@ -95,7 +105,7 @@ impl Vetting<'_> {
             found.started_until = note.and_then(|note| note.pause);
             return Ok(());
         }
-        let has_aof = self.node.state().condition.info.as_ref().is_some_and(|info| info.has_aof);
+        let has_aof = self.node.state().health.info.as_ref().is_some_and(|info| info.has_aof);
         if !has_aof || syncs_every_write(self.connection).await? != Some(true) {
             found.started_until = start.safe_at;
             // For the sake of users who may not ask.
@@ -108,7 +118,7 @@ impl Vetting<'_> {
 
     /// Until when grants do not count, because the number of evictions has come to `count`.
     async fn date(&self, count: u64, is_witness: bool) -> Result<Option<Instant>> {
-        let info = self.node.state().condition.info.clone();
+        let info = self.node.state().health.info.clone();
         // A full server keeps evicting, and the next client need not wait to hear that.
         let is_recent = is_witness || info.is_some_and(|info| info.fullness(LATELY_FULL).is_some());
         let note = self.notice(keys::EVICTED, Some(count), is_recent.then_some(0)).await?;
@@ -135,7 +145,7 @@ impl Vetting<'_> {
             };
             let mut reply = self.connection.ask(&call(false)).await?;
             // A snapshot brings back the note, but no server keeps its scripts over a restart.
-            if matches!(&reply, Value::ServerError(error) if error.code() == "NOSCRIPT") {
+            if error::has_error(&reply, "NOSCRIPT") {
                 let call = scripts::NOTICE.with_source(&call(evictions.is_none()));
                 reply = self.connection.ask(&call).await?;
             }
@@ -154,7 +164,7 @@ impl Vetting<'_> {
 
     /// Replicas are not told of a migration. So one that is promoted takes the keys that have
     /// moved to be absent, and only the target's mark shows otherwise.
-    async fn stranded_slots(&self) -> Result<Vec<u16>> {
+    async fn half_moved_slots(&self) -> Result<Vec<u16>> {
         let Some(own) = cluster_nodes(self.connection).await? else { return Ok(Vec::new()) };
         let mut others = self.topology.nodes();
         others.retain(|other| other.address != self.node.address);
@@ -163,10 +173,10 @@ impl Vetting<'_> {
         others.extend(newcomers.map(|(host, port)| {
             self.topology.node_at(Address::announced(host, port, &self.node.address))
         }));
+        // A login and a question, where every answer is as slow as this node's.
+        let limit = ANSWER_TIME + 3 * self.connection.round_trip;
         let tables = join_all(others.iter().map(|other| {
-            within(ANSWER_TIME, async {
-                cluster_nodes(&*other.connection(Duty::Other).await?).await
-            })
+            within(limit, async { cluster_nodes(&*other.connection(Role::Other).await?).await })
         }));
         // One that is down must not stop this one, and renews nothing meanwhile.
         let tables = tables.await.into_iter().flatten().flatten();

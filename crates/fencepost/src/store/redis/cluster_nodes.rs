@@ -69,7 +69,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(super::super::seeded())]
+        #![proptest_config(testkit::seeded())]
 
         #[test]
         fn a_damaged_table_causes_no_panic(at in 0..TABLE.len(), junk in "\\PC{0,4}", now: u64) {

@@ -1,40 +1,54 @@
-//! One connection to one server.
+//! One connection to one server, and the place that holds it until it is replaced.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
-use redis::aio::{AsyncPushSender, MultiplexedConnection};
-use redis::{
-    AsyncConnectionConfig, Cmd, FromRedisValue, Pipeline, ProtocolVersion, RedisConnectionInfo,
-    Value,
-};
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use redis::aio::MultiplexedConnection;
+use redis::{AsyncConnectionConfig, Cmd, FromRedisValue, Pipeline, RedisConnectionInfo, Value};
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::TcpStream;
-use tokio::sync::watch;
-use tokio::task::JoinHandle;
-use tokio_rustls::TlsConnector;
+use tokio::sync::{Mutex, watch};
+use tokio::task::{AbortHandle, JoinHandle, JoinSet};
+use tokio::time::{Instant, timeout};
 
-use super::settings::Address;
-use super::{error, tls};
-use crate::base::error::{Error, ErrorKind, Result};
+use super::error;
+use crate::base::error::{Error, Result};
+use crate::base::sync::lock;
+use crate::base::timeout::{OPENING, within};
 
-/// How to open connections and log in.
-#[derive(Clone)]
-pub(super) struct Dialer {
-    pub tls: Option<TlsConnector>,
-    pub user: Option<String>,
-    pub password: Option<String>,
-    pub database: u32,
-}
+/// How long one server or connection has to answer before the next is tried as well.
+pub(super) const HEAD_START: Duration = Duration::from_millis(100);
+/// The same for an attempt to connect.
+const REDIAL: Duration = Duration::from_secs(2);
 
 /// It never reconnects or resends, so a WAIT on it speaks for what was sent on it before.
 pub(super) struct Connection {
     inner: MultiplexedConnection,
-    pump: Task,
-    /// Its sender goes with the pump.
+    reader: Task,
+    /// Its sender goes with the reader.
     open: watch::Receiver<()>,
     retired: AtomicBool,
     /// The node's epoch in which it was opened.
     pub epoch: u64,
+    /// How long its first commands took.
+    pub round_trip: Duration,
+    /// The digests that [`Self::is_first_use`] has seen.
+    scripts: std::sync::Mutex<Vec<&'static str>>,
+}
+
+/// Opened when first needed. The lock is fair, so calls are sent in the order in which they came.
+#[derive(Default)]
+pub(super) struct LazyConnection(Mutex<Slot>);
+
+#[derive(Default)]
+struct Slot {
+    current: Option<Arc<Connection>>,
+    /// They outlive their calls. The oldest goes on in case the server is slow, and the newest in
+    /// case the oldest has met a silent network.
+    openings: JoinSet<Result<Connection>>,
+    newest: Option<AbortHandle>,
 }
 
 /// A background task that ends with its owner.
@@ -43,83 +57,34 @@ pub(super) struct Task(JoinHandle<()>);
 /// Retires the connection unless it is forgotten: a call that is dropped has timed out.
 struct Unanswered<'a>(&'a Connection);
 
-impl Dialer {
-    pub(super) async fn dial(&self, address: &Address) -> Result<Connection> {
-        let connection = self.open(address, ProtocolVersion::RESP2, config()).await?;
-        if self.database != 0 {
-            let selected = connection.query::<()>(redis::cmd("SELECT").arg(self.database)).await;
-            selected.map_err(|error| match error.kind() {
-                ErrorKind::Store => {
-                    Error::invalid(format!("database {} cannot be used: {error}", self.database))
-                }
-                _ => error,
-            })?;
-        }
-        Ok(connection)
-    }
-
-    /// Opens a connection whose messages go to `receiver`. Channels belong to no database.
-    pub(super) async fn dial_subscriber(
-        &self,
-        address: &Address,
-        receiver: impl AsyncPushSender,
-    ) -> Result<Connection> {
-        self.open(address, ProtocolVersion::RESP3, config().set_push_sender(receiver)).await
-    }
-
-    async fn open(
-        &self,
-        address: &Address,
-        protocol: ProtocolVersion,
-        config: AsyncConnectionConfig,
-    ) -> Result<Connection> {
-        let mut login =
-            RedisConnectionInfo::default().set_protocol(protocol).set_skip_set_lib_name();
-        if let Some(user) = &self.user {
-            // A user that needs no password still has to log in.
-            login = login.set_username(user).set_password("");
-        }
-        if let Some(password) = &self.password {
-            login = login.set_password(password);
-        }
-        let stream = TcpStream::connect((address.host.as_str(), address.port))
-            .await
-            .and_then(|stream| stream.set_nodelay(true).map(|()| stream))
-            .map_err(|error| Error::unreachable(format_args!("{address}: {error}")))?;
-        match &self.tls {
-            Some(connector) => {
-                let stream = tls::handshake(connector, &address.host, stream).await?;
-                Connection::over(stream, &login, config).await
-            }
-            None => Connection::over(stream, &login, config).await,
-        }
-    }
-}
-
-/// Callers set the time limits.
-fn config() -> AsyncConnectionConfig {
-    AsyncConnectionConfig::new().set_response_timeout(None)
-}
-
 impl Connection {
-    async fn over(
+    /// Logs in, and gets the replies to the first commands, if there are any.
+    pub(super) async fn start(
         stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
         login: &RedisConnectionInfo,
         config: AsyncConnectionConfig,
-    ) -> Result<Self> {
-        let (inner, pump) = MultiplexedConnection::new_with_config(login, stream, config)
+        first: &Pipeline,
+    ) -> Result<(Self, Vec<Value>)> {
+        // Callers set the time limits.
+        let config = config.set_response_timeout(None);
+        let (inner, reader) = MultiplexedConnection::new_with_config(login, stream, config)
             .await
-            .map_err(|error| error::of_link(&error))?;
+            .map_err(error::of_connection)?;
         let (sender, open) = watch::channel(());
-        let pump = Task::spawn(async move {
-            pump.await;
+        let reader = Task::spawn(async move {
+            reader.await;
             drop(sender);
         });
-        Ok(Self { inner, pump, open, retired: AtomicBool::new(false), epoch: 0 })
+        let (retired, epoch, round_trip, scripts) = Default::default();
+        let this = Self { inner, reader, open, retired, epoch, round_trip, scripts };
+        let sent_at = Instant::now();
+        let replies =
+            if first.is_empty() { Vec::new() } else { this.exchange(first, first.len()).await? };
+        Ok((Self { round_trip: sent_at.elapsed(), ..this }, replies))
     }
 
     pub(super) fn is_usable(&self) -> bool {
-        !self.retired.load(Ordering::Relaxed) && !self.pump.0.is_finished()
+        !self.retired.load(Ordering::Relaxed) && !self.reader.0.is_finished()
     }
 
     /// Ends when the connection does, and does not keep it open.
@@ -133,11 +98,18 @@ impl Connection {
         self.retired.store(true, Ordering::Relaxed);
     }
 
+    pub(super) fn is_first_use(&self, digest: &'static str) -> bool {
+        let mut scripts = lock(&self.scripts);
+        let is_first = !scripts.contains(&digest);
+        scripts.extend(is_first.then_some(digest));
+        is_first
+    }
+
     /// Sends the commands and reads so many replies. Error replies are among the values.
     pub(super) async fn exchange(&self, commands: &Pipeline, replies: usize) -> Result<Vec<Value>> {
         let unanswered = Unanswered(self);
         let values = self.inner.clone().send_packed_commands(commands, 0, replies).await;
-        let values = values.map_err(|error| error::of_link(&error))?;
+        let values = values.map_err(error::of_connection)?;
         std::mem::forget(unanswered);
         Ok(values)
     }
@@ -150,6 +122,91 @@ impl Connection {
 
     pub(super) async fn query<T: FromRedisValue>(&self, command: &Cmd) -> Result<T> {
         error::parse(self.ask(command).await?)
+    }
+
+    /// For a command that we can do without. `None` if it is refused or unknown.
+    pub(super) async fn query_if_allowed<T: FromRedisValue>(
+        &self,
+        words: &[&str],
+    ) -> Result<Option<T>> {
+        error::if_allowed(self.ask(Cmd::new().arg(words)).await?)
+    }
+}
+
+impl LazyConnection {
+    /// The connection, if it is of this epoch and can be used at once.
+    pub(super) fn ready(&self, epoch: u64) -> Option<Arc<Connection>> {
+        self.0.try_lock().ok()?.usable(epoch)
+    }
+
+    /// `open` is told whether it replaces a connection.
+    pub(super) async fn get<F>(
+        &self,
+        epoch: impl Fn() -> u64,
+        open: impl Fn(bool) -> F,
+    ) -> Result<Arc<Connection>>
+    where
+        F: Future<Output = Result<Connection>> + Send + 'static,
+    {
+        let mut slot = self.0.lock().await;
+        if let Some(connection) = slot.usable(epoch()) {
+            return Ok(connection);
+        }
+        let replaces = slot.current.take().is_some();
+        loop {
+            if slot.openings.len() > 1 {
+                slot.newest.iter().for_each(AbortHandle::abort);
+            }
+            slot.newest = Some(slot.openings.spawn(within(OPENING, open(replaces))));
+            if let Ok(opened) = timeout(REDIAL, slot.next_opened()).await {
+                return opened;
+            }
+        }
+    }
+}
+
+impl Slot {
+    fn usable(&mut self, epoch: u64) -> Option<Arc<Connection>> {
+        // A failure that nobody waited for is out of date.
+        while let Some(ended) = self.openings.try_join_next() {
+            if let Ok(Ok(connection)) = ended {
+                self.keep(connection);
+            }
+        }
+        self.current.clone().filter(|it| it.is_usable() && it.epoch == epoch)
+    }
+
+    async fn next_opened(&mut self) -> Result<Arc<Connection>> {
+        loop {
+            if let Ok(opened) = self.openings.join_next().await.ok_or_else(Error::closed)? {
+                return Ok(self.keep(opened?));
+            }
+        }
+    }
+
+    fn keep(&mut self, connection: Connection) -> Arc<Connection> {
+        self.openings = JoinSet::new();
+        self.current.insert(Arc::new(connection)).clone()
+    }
+}
+
+/// Makes so many attempts, each with a head start on the next, until one succeeds.
+pub(super) async fn first_success<T, F>(count: usize, attempt: impl Fn(usize) -> F) -> Result<T>
+where
+    F: Future<Output = Result<T>>,
+{
+    let (mut unstarted, mut running) = (0..count, FuturesUnordered::new());
+    let mut failure = Error::unreachable("there is no server to ask");
+    // A refusal says more than a server's reason for an outage, and that more than silence.
+    let says = |error: &Error| (!error.is_outage(), error.was_answered());
+    loop {
+        running.extend(unstarted.next().map(&attempt));
+        match timeout(HEAD_START, running.next()).await {
+            Ok(None) => return Err(failure),
+            Ok(Some(Ok(value))) => return Ok(value),
+            Ok(Some(Err(error))) if says(&error) >= says(&failure) => failure = error,
+            _ => {}
+        }
     }
 }
 

@@ -4,24 +4,30 @@ use redis::Value;
 
 use super::connection::Connection;
 use super::info::{self, Info};
-use super::node::{Duty, Node};
+use super::node::{Node, Role};
 use super::settings::Replicas;
 use super::{Redis, checks, error};
 use crate::base::diagnosis::Finding;
 use crate::base::diagnosis::Severity::{Error, Note, Warning};
 use crate::base::error::Result;
 
+const FULL_COVERAGE: &str = "cluster-require-full-coverage";
+
 impl Redis {
     pub(super) async fn examine(&self) -> Result<(String, Vec<Finding>)> {
-        let topology = self.topology();
+        let topology = &self.topology;
         let mut server = "Redis".to_owned();
         let mut findings: Vec<Finding> = Vec::new();
         for node in topology.nodes() {
-            let connection = node.connection(Duty::Other).await?;
-            let text = error::if_allowed::<String>(connection.ask(&redis::cmd("INFO")).await?)?;
-            server = text.as_deref().map_or(server, version);
+            let found = match self.examine_node(&node, &mut server).await {
+                Err(error) if error.is_outage() && topology.is_cluster() => {
+                    let problem = format!("a primary does not serve its locks: {error}");
+                    vec![Finding::new("shard", Error, problem, "restart it, or fail it over")]
+                }
+                found => found?,
+            };
             // The nodes of a cluster are usually set up alike.
-            for mut finding in self.examine_node(&node, &connection, text.as_deref()).await? {
+            for mut finding in found {
                 if !findings.iter().any(|seen| seen.problem.starts_with(&finding.problem)) {
                     if topology.is_cluster() {
                         finding.problem += &format!(" (first seen on {})", node.address);
@@ -49,19 +55,16 @@ impl Redis {
         Ok((server, findings))
     }
 
-    async fn examine_node(
-        &self,
-        node: &Node,
-        connection: &Connection,
-        text: Option<&str>,
-    ) -> Result<Vec<Finding>> {
+    async fn examine_node(&self, node: &Node, server: &mut String) -> Result<Vec<Finding>> {
+        let connection = &*node.connection_or_spare(Role::Other).await?.0;
         let mut found = Vec::new();
-        if let Some(text) = text {
+        if let Some(text) = &connection.query_if_allowed::<String>(&["INFO"]).await? {
+            *server = version(text);
             let info = Info::parse(text);
             found.extend(memory(&info));
             found.extend(persistence(connection, &info).await?);
             let may_wait = allows(connection, &["WAIT", "0", "0"]).await?;
-            let asked = self.topology().settings().replicas;
+            let asked = self.topology.settings().replicas;
             found.extend(replication(text, asked, node.acks(), may_wait));
         } else {
             found.push(Finding::new(
@@ -72,13 +75,25 @@ impl Redis {
                 "allow this user INFO",
             ));
         }
-        if self.topology().is_cluster() && checks::cluster_nodes(connection).await?.is_none() {
+        if self.topology.is_cluster() && checks::cluster_nodes(connection).await?.is_none() {
             found.push(Finding::new(
                 "unchecked",
                 Warning,
                 "CLUSTER NODES is refused, so a failover during a slot's migration goes unseen, and \
                  can let in a second holder",
                 "allow this user CLUSTER NODES",
+            ));
+        }
+        if self.topology.is_cluster()
+            && checks::config(connection, FULL_COVERAGE).await?.values().any(|it| it == "yes")
+        {
+            found.push(Finding::new(
+                "coverage",
+                Warning,
+                format!(
+                    "{FULL_COVERAGE} is yes, so one dead shard ends the locks of all the others"
+                ),
+                format!("set {FULL_COVERAGE} no on every node"),
             ));
         }
         if !allows(connection, &["SCAN", "0", "COUNT", "1"]).await? {

@@ -1,220 +1,186 @@
 //! Keeps the routes up to date by asking the sentinels or the cluster.
 
-use std::sync::Arc;
+use std::pin::pin;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use futures_util::StreamExt;
-use futures_util::stream::FuturesUnordered;
-use redis::Value;
+use redis::{Pipeline, Value};
 use tokio::time::{Instant, sleep, timeout};
 
-use super::connection::{Connection, Task};
+use super::connection::{Connection, first_success};
+use super::dialer::{Address, Dialer};
 use super::error::{self, has_error, parse};
-use super::node::Duty;
-use super::replication::Verdict;
-use super::sentinel;
-use super::settings::{Address, Deployment};
+use super::replication::ReplicaReport;
+use super::settings::Deployment;
 use super::topology::{Shard, Topology};
-use crate::base::error::{Error, Result};
-use crate::driver::within;
+use super::{keys, sentinel};
+use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::sync::lock;
+use crate::base::timeout::{PATIENCE, within};
 
 /// A primary that was replaced by hand shows no symptom, so the question is asked regularly.
 const PERIOD: Duration = Duration::from_secs(1);
 /// The least time between two questions, however many requests fail.
 const REST: Duration = Duration::from_millis(50);
-/// How long one server has to answer before the next is asked as well.
-const HEAD_START: Duration = Duration::from_millis(100);
-const ANSWER_TIME: Duration = Duration::from_secs(3);
+/// How long a sentinel with a quorum is waited for, when one without has answered.
+const QUORUM_TIME: Duration = Duration::from_secs(3);
 /// A sentinel that has its quorum back hears of a failover with the next hello, every 2 seconds.
 const CATCH_UP_TIME: Duration = Duration::from_secs(5);
 
-struct Discovery {
-    topology: Arc<Topology>,
+struct Discovery<'a> {
+    topology: &'a Topology,
     /// Whom to ask, in order: the seeds, and the nodes that a cluster last named.
-    informants: Vec<Address>,
+    sources: Vec<Address>,
     /// The connection to the first of them.
-    connection: Option<Connection>,
+    connection: Mutex<Option<Connection>>,
     /// When the only sentinels that answered last lacked a quorum.
     cut_off_at: Option<Instant>,
 }
 
-struct Report {
+struct Answer {
+    /// Its source's place in the list.
+    source: usize,
+    connection: Connection,
     shards: Vec<Shard>,
     members: Vec<Address>,
     /// False if it comes from a sentinel that is cut off from the majority.
-    trusted: bool,
+    is_trusted: bool,
 }
 
-/// Finds the primaries, and returns the task that follows them from then on.
-pub(super) async fn start(topology: &Arc<Topology>) -> Result<Option<Task>> {
-    let informants = topology.settings().seeds.clone();
-    if let Deployment::Single = topology.settings().deployment {
-        topology.update(
-            informants.into_iter().map(|seed| Shard::whole(seed, Verdict::Unwatched)).collect(),
-        );
-        return Ok(None);
+/// Finds the primaries, and follows them from then on.
+pub(super) async fn follow(topology: Arc<Topology>) {
+    match topology.settings().deployment {
+        Deployment::Single => return,
+        Deployment::Cluster => keys::prepare_slot_tags(),
+        Deployment::Sentinel { .. } => {}
     }
-    let mut discovery =
-        Discovery { topology: topology.clone(), informants, connection: None, cut_off_at: None };
-    discovery.refresh().await?;
-    Ok(Some(Task::spawn(discovery.follow())))
-}
-
-/// Makes sure that the primary answers, lets us in, and is what the URL says.
-pub(super) async fn greet(topology: &Topology) -> Result<()> {
-    // A cluster has answered already, and one dead primary must not keep clients from starting.
-    if topology.is_cluster() {
-        return Ok(());
-    }
-    let node = topology.node_for(0)?;
-    let connection = node.connection(Duty::Work).await?;
-    if node.state().condition.info.as_ref().is_some_and(|info| info.is_standalone) {
-        return Ok(());
-    }
-    // Two keys of different slots, which no cluster takes together.
-    let mut probe = redis::pipe();
-    probe.cmd("EXISTS").arg("fencepost:{a}").arg("fencepost:{b}");
-    let [Value::ServerError(error)] = &*connection.exchange(&probe, 1).await? else {
-        return Ok(());
-    };
-    let (text, address) = (error::text_of(error), &node.address);
-    match error.code() {
-        // The first lock, or `diagnose`, says which right is missing.
-        "NOPERM" => Ok(()),
-        "CROSSSLOT" | "MOVED" | "CLUSTERDOWN" => {
-            Err(Error::invalid(format!("{address} is part of a cluster: use redis+cluster://")))
+    let (sources, connection) = (topology.settings().seeds.clone(), Mutex::default());
+    let mut discovery = Discovery { topology: &topology, sources, connection, cut_off_at: None };
+    loop {
+        if let Err(error) = discovery.refresh().await {
+            tracing::debug!(%error, "the Redis primaries are unknown for now");
+            topology.discovery_failed(error);
         }
-        _ if text.contains("unknown command") => Err(Error::invalid(format!(
-            "{address} keeps no keys; if it is a sentinel, use redis+sentinel://HOST/MASTER"
-        ))),
-        _ => Err(error::of_reply(&text)),
-    }
-}
-
-impl Discovery {
-    async fn follow(mut self) {
-        loop {
-            sleep(REST).await;
-            let doubted = timeout(PERIOD, self.topology.common.doubt.notified()).await.is_ok();
-            // A node that is cut off from its cluster keeps giving its old view.
-            if doubted && self.topology.is_cluster() {
-                self.informants.rotate_left(1);
-                self.connection = None;
-            }
-            if let Err(error) = self.refresh().await {
-                tracing::debug!(%error, "the Redis primaries are unknown for now");
-            }
+        sleep(REST).await;
+        let is_stale = timeout(PERIOD, topology.common.stale_routes.notified()).await.is_ok();
+        // A node that is cut off from its cluster keeps giving its old view.
+        if is_stale && topology.is_cluster() {
+            discovery.sources.rotate_left(1);
+            discovery.connection = Mutex::default();
         }
     }
+}
 
+impl Discovery<'_> {
     async fn refresh(&mut self) -> Result<()> {
-        let (informant, connection, report) = self.ask_around().await?;
-        if !report.trusted {
+        let answer = self.ask_around().await?;
+        if !answer.is_trusted {
             self.cut_off_at = Some(Instant::now());
         }
-        self.topology.update(report.shards);
-        let members = [report.members, self.topology.settings().seeds.clone()].concat();
-        let known = std::mem::take(&mut self.informants);
-        let first = known.iter().position(|address| *address == informant).unwrap_or(0);
+        self.topology.update(answer.shards);
+        let members = [answer.members, self.topology.settings().seeds.clone()].concat();
         // The order is kept, so that rotating it reaches every member in turn.
-        let kept = known.iter().cycle().skip(first).take(known.len());
-        for address in kept.filter(|address| members.contains(address)).chain(&members) {
-            if !self.informants.contains(address) {
-                self.informants.push(address.clone());
+        self.sources.rotate_left(answer.source);
+        let is_member = self.sources.first().is_some_and(|first| members.contains(first));
+        self.connection = Mutex::new(is_member.then_some(answer.connection));
+        self.sources.retain(|source| members.contains(source));
+        for member in members {
+            if !self.sources.contains(&member) {
+                self.sources.push(member);
             }
         }
-        self.connection = Some(connection).filter(|_| self.informants.first() == Some(&informant));
         Ok(())
     }
 
-    /// The first trusted report, or else any.
-    async fn ask_around(&mut self) -> Result<(Address, Connection, Report)> {
-        let mut open = self.connection.take().filter(Connection::is_usable);
-        let caught_up = self.cut_off_at.is_none_or(|moment| moment.elapsed() > CATCH_UP_TIME);
-        let mut unasked = self.informants.iter();
-        let mut asking = FuturesUnordered::new();
-        let mut outcome = Err(Error::unreachable("there is no server to ask"));
-        loop {
-            if let Some(address) = unasked.next() {
-                let answer = ask(&self.topology, address, open.take(), caught_up);
-                asking.push(within(ANSWER_TIME, answer));
+    /// The first trusted answer, or else any.
+    async fn ask_around(&self) -> Result<Answer> {
+        let untrusted = &Mutex::new(None);
+        let mut asking = pin!(first_success(self.sources.len(), |source| async move {
+            // Enough for the login and the question.
+            let answer = within(2 * PATIENCE, self.ask(source)).await?;
+            if answer.is_trusted {
+                return Ok(answer);
             }
-            match timeout(HEAD_START, asking.next()).await {
-                Ok(None) => return outcome,
-                Ok(Some(Ok(answer))) if answer.2.trusted => return Ok(answer),
-                Ok(Some(Ok(answer))) => outcome = Ok(answer),
-                // A refusal says more than a server that is down.
-                Ok(Some(Err(error))) if outcome.as_ref().is_err_and(Error::is_transient) => {
-                    outcome = Err(error);
-                }
-                _ => {}
+            *lock(untrusted) = Some(answer);
+            Err(Error::unreachable("the sentinels have no quorum"))
+        }));
+        loop {
+            let outcome = timeout(QUORUM_TIME, &mut asking).await;
+            match (outcome, lock(untrusted).take()) {
+                (Ok(Ok(answer)), _) | (_, Some(answer)) => return Ok(answer),
+                (Ok(Err(error)), None) => return Err(error),
+                (Err(_), None) => {}
             }
         }
     }
-}
 
-async fn ask(
-    topology: &Topology,
-    address: &Address,
-    open: Option<Connection>,
-    caught_up: bool,
-) -> Result<(Address, Connection, Report)> {
-    let (dialer, master) = match &topology.settings().deployment {
-        Deployment::Sentinel { master, dialer } => (dialer, Some(master)),
-        _ => (&topology.settings().dialer, None),
-    };
-    let asked = async {
-        let connection = match open {
-            Some(connection) => connection,
-            None => dialer.dial(address).await?,
+    async fn ask(&self, source: usize) -> Result<Answer> {
+        let (settings, address) = (self.topology.settings(), &self.sources[source]);
+        let Deployment::Sentinel { master, dialer } = &settings.deployment else {
+            let question = redis::pipe().cmd("CLUSTER").arg("SLOTS").clone();
+            let (connection, mut replies) = self.send(source, &settings.dialer, &question).await?;
+            let (shards, members) = read_slots(replies.pop().unwrap_or(Value::Nil), address)?;
+            return Ok(Answer { source, connection, shards, members, is_trusted: true });
         };
-        let report = match master {
-            Some(master) => {
-                let (shard, trusted) =
-                    sentinel::ask(&connection, address, master, caught_up).await?;
-                Report { shards: vec![shard], members: Vec::new(), trusted }
-            }
-            None => ask_cluster(&connection, address).await?,
-        };
-        Ok((address.clone(), connection, report))
-    };
-    asked.await.map_err(|error: Error| match (error.kind(), master) {
-        (crate::ErrorKind::Refused, Some(_)) => error.noting(format_args!(
-            "sentinel {address}; its login is given by sentinel_user and sentinel_password"
-        )),
-        _ => error,
-    })
-}
-
-async fn ask_cluster(connection: &Connection, address: &Address) -> Result<Report> {
-    let reply = connection.exchange(redis::pipe().cmd("CLUSTER").arg("SLOTS"), 1).await?.pop();
-    let reply = reply.ok_or_else(error::unexpected)?;
-    if has_error(&reply, "cluster support disabled") {
-        return Err(Error::invalid(format!("{address} is not part of a cluster: use redis://")));
+        let asked_at = Instant::now();
+        let caught_up = self.cut_off_at.is_none_or(|moment| moment.elapsed() > CATCH_UP_TIME);
+        let answer = self.send(source, dialer, &sentinel::questions(master)).await;
+        let answer = answer.and_then(|(connection, replies)| {
+            let (shard, is_trusted) =
+                sentinel::read(replies, asked_at, address, master, caught_up)?;
+            Ok(Answer { source, connection, shards: vec![shard], members: Vec::new(), is_trusted })
+        });
+        answer.map_err(|error| match error.kind() {
+            ErrorKind::Refused => error.noting(format_args!(
+                "sentinel {address}; its login is given by sentinel_user and sentinel_password"
+            )),
+            _ => error,
+        })
     }
-    let mut report = Report { shards: Vec::new(), members: Vec::new(), trusted: true };
+
+    async fn send(
+        &self,
+        source: usize,
+        dialer: &Dialer,
+        questions: &Pipeline,
+    ) -> Result<(Connection, Vec<Value>)> {
+        let open = lock(&self.connection).take_if(|it| source == 0 && it.is_usable());
+        let Some(connection) = open else {
+            return dialer.dial(&self.sources[source], questions).await;
+        };
+        let replies = connection.exchange(questions, questions.len()).await?;
+        Ok((connection, replies))
+    }
+}
+
+/// The shards and the members in a reply to `CLUSTER SLOTS`.
+fn read_slots(reply: Value, source: &Address) -> Result<(Vec<Shard>, Vec<Address>)> {
+    if has_error(&reply, "cluster support disabled") {
+        return Err(Error::invalid(format!("{source} is not part of a cluster: use redis://")));
+    }
+    let (mut shards, mut members) = (Vec::new(), Vec::new());
     for range in parse::<Vec<Value>>(reply)? {
         let Value::Array(range) = range else { return Err(error::unexpected()) };
         let [first, last, nodes @ ..] = range.as_slice() else { return Err(error::unexpected()) };
         // The primary, then those replicas that the majority has not declared failed.
-        let nodes: Vec<_> = nodes.iter().filter_map(|node| address_of(node, address)).collect();
-        report.shards.push(Shard {
+        let nodes: Vec<_> = nodes.iter().filter_map(|node| address_of(node, source)).collect();
+        shards.push(Shard {
             slots: parse(first.clone())?..=parse(last.clone())?,
             primary: nodes.first().ok_or_else(error::unexpected)?.clone(),
-            replicas: if nodes.len() > 1 { Verdict::Following } else { Verdict::Gone },
+            replicas: if nodes.len() > 1 { ReplicaReport::Following } else { ReplicaReport::Gone },
             candidates: nodes.len().saturating_sub(1).try_into().ok(),
             confirmed_at: None,
         });
-        report.members.extend(nodes);
+        members.extend(nodes);
     }
-    if report.shards.is_empty() {
-        return Err(Error::unreachable(format_args!("{address} knows of no slots yet")));
+    if shards.is_empty() {
+        return Err(Error::unreachable(format_args!("{source} knows of no slots yet")));
     }
-    Ok(report)
+    Ok((shards, members))
 }
 
-fn address_of(node: &Value, informant: &Address) -> Option<Address> {
+fn address_of(node: &Value, source: &Address) -> Option<Address> {
     let [host, port, ..] = node.as_sequence()? else { return None };
     let host: Option<String> = parse(host.clone()).ok()?;
-    Some(Address::announced(&host.unwrap_or_default(), parse(port.clone()).ok()?, informant))
+    Some(Address::announced(&host.unwrap_or_default(), parse(port.clone()).ok()?, source))
 }

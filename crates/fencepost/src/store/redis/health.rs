@@ -7,21 +7,21 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+use super::dialer::Address;
 use super::info::Info;
-use super::settings::Address;
 use crate::base::error::{Error, Result};
 
 /// The percentage of its memory from which a server may evict at any moment.
 const FULL: u64 = 95;
 const OR_IGNORE: &str = "or, for a throwaway server, add ignore_data_loss=true to the URL";
 
-pub(super) struct Condition {
+pub(super) struct Health {
     /// `None` if data loss is ignored.
     lease: Option<Duration>,
     on_cluster: bool,
     /// `None` if the server does not let us ask.
     pub info: Option<Info>,
-    looked_at: Option<Instant>,
+    updated_at: Option<Instant>,
     due: Checks,
     found: Findings,
 }
@@ -54,7 +54,7 @@ pub(super) struct Findings {
     /// The server's last start as notice.lua has it, for a user who may not ask.
     pub start_notice: Option<u64>,
     /// Its slots that another primary is importing without its knowledge.
-    pub stranded: Vec<u16>,
+    pub half_moved: Vec<u16>,
 }
 
 impl Checks {
@@ -63,18 +63,18 @@ impl Checks {
     }
 }
 
-impl Condition {
+impl Health {
     pub(super) fn new(lease: Option<Duration>, on_cluster: bool) -> Self {
         let (due, found) = Default::default();
-        Self { lease, on_cluster, info: None, looked_at: None, due, found }
+        Self { lease, on_cluster, info: None, updated_at: None, due, found }
     }
 
     /// Takes the reply to `INFO`. Answers whether holders should ask if they still hold.
-    pub(super) fn look(&mut self, info: Option<Info>, reconnected: bool, now: Instant) -> bool {
-        let is_first = self.looked_at.is_none();
+    pub(super) fn update(&mut self, info: Option<Info>, reconnected: bool, now: Instant) -> bool {
+        let is_first = self.updated_at.is_none();
         let is_witness = self.lease.is_some_and(|lease| self.is_fresh(lease, now));
         let before = std::mem::replace(&mut self.info, info);
-        self.looked_at = Some(now);
+        self.updated_at = Some(now);
         let (info, mut due) = (self.info.as_ref(), self.due);
         let both = before.as_ref().zip(info.filter(|info| info.age.is_some()));
         let may_be_new =
@@ -105,10 +105,10 @@ impl Condition {
     }
 
     pub(super) fn is_fresh(&self, within: Duration, now: Instant) -> bool {
-        self.looked_at.is_some_and(|at| now < at + within)
+        self.updated_at.is_some_and(|at| now < at + within)
     }
 
-    /// Whether each grant has to be followed by a look at the number of evictions.
+    /// Whether each grant has to be followed by a check of the number of evictions.
     pub(super) fn may_evict(&self) -> bool {
         self.lease.is_some() && self.info.as_ref().is_some_and(Info::may_evict)
     }
@@ -130,18 +130,18 @@ impl Condition {
         }
     }
 
-    /// Has stranded slots looked for again, since only an operator's repair ends them.
-    pub(super) fn doubt_stranded(&mut self) {
-        self.due.migrations |= !self.found.stranded.is_empty();
+    /// Has half-moved slots looked for again, since only an operator's repair ends them.
+    pub(super) fn recheck_half_moved(&mut self) {
+        self.due.migrations |= !self.found.half_moved.is_empty();
     }
 
     pub(super) fn is_settled(&self) -> bool {
-        !self.due.is_any() && self.found.stranded.is_empty()
+        !self.due.is_any() && self.found.half_moved.is_empty()
     }
 
     /// Fails if nothing may be done in this slot.
     pub(super) fn check_slot(&self, slot: u16, address: &Address) -> Result<()> {
-        if !self.found.stranded.contains(&slot) {
+        if !self.found.half_moved.contains(&slot) {
             return Ok(());
         }
         Err(Error::unreachable(format_args!(
@@ -176,10 +176,10 @@ impl Condition {
         } else {
             return Ok(());
         };
-        Err(Error::unreachable(format_args!("Redis at {address} {cause}, {OR_IGNORE}")))
+        Err(Error::unreachable(format_args!("Redis at {address} {cause}, {OR_IGNORE}")).answered())
     }
 
-    /// Fails unless a grant that the server made before the last look counts.
+    /// Fails unless a grant that the server made before the last `INFO` counts.
     pub(super) fn check_grant(&self, address: &Address, now: Instant) -> Result<()> {
         self.check(address, now)?;
         if self.due.is_any() {

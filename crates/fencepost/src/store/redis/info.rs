@@ -9,7 +9,6 @@ const USUAL_LAG: u64 = 2;
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Info {
-    pub is_standalone: bool,
     pub run_id: String,
     /// It has been up for at least this long.
     pub age: Option<Duration>,
@@ -54,7 +53,6 @@ impl Info {
             (best, _) => best,
         };
         Self {
-            is_standalone: [word("redis_mode"), word("server_mode")].contains(&"standalone"),
             run_id: word("run_id").to_owned(),
             age,
             has_aof: count("aof_enabled") == 1,
@@ -131,7 +129,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(super::super::seeded())]
+        #![proptest_config(testkit::seeded())]
 
         #[test]
         fn no_reply_causes_a_panic(

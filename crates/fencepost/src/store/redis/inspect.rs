@@ -5,20 +5,20 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
-use redis::Value;
+use redis::{Cmd, Value};
 
-use super::node::{Duty, Node};
-use super::router::{Command, Errand, Purpose};
+use super::node::{Node, Role};
+use super::router::{self, Purpose};
+use super::scripts::Script;
 use super::tickets::{script_result, write_keys};
 use super::{Redis, error, keys, records, scripts};
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::name::Name;
 use crate::base::status::{Mode, Participant};
-use crate::base::ticket::TicketId;
+use crate::base::ticket::{Kind, TicketId};
 use crate::base::token::Token;
 use crate::store::{Extent, Queue, RECORD_HEAD_BYTES, Record};
 
-const LOOK: Errand = Errand { duty: Duty::Other, purpose: Purpose::Survey, needs_acks: |_| false };
 /// Keys for each step of a scan, and names for each script. Either keeps the server a few
 /// milliseconds.
 const SCAN_STEP: usize = 2000;
@@ -37,12 +37,7 @@ impl Redis {
         let mut listed = Vec::with_capacity(names.len());
         for names in names.chunks(NAMES_PER_CALL) {
             for (name, queue) in names.iter().zip(self.inspect_all(names, Extent::Everyone).await) {
-                match queue {
-                    Ok(queue) if has_ours(&queue) => listed.push((name.clone(), queue)),
-                    // Another user's name, which this one may not read.
-                    Err(error) if error.kind() == ErrorKind::Refused && is_about_keys(&error) => {}
-                    queue => drop(queue?),
-                }
+                listed.extend(readable(name, queue)?.filter(has_ours).map(|it| (name.clone(), it)));
             }
         }
         Ok(listed)
@@ -57,20 +52,16 @@ impl Redis {
         let mut listed = Vec::new();
         for names in names.chunks(RECORDS_PER_CALL) {
             let keys: Vec<_> = names.iter().map(keys::record).collect();
-            let build = |_: &Node, _, indices: &[usize]| {
-                let mut call = scripts::FIND.call(indices.len());
-                for &index in indices {
-                    call.arg(&keys[index]);
-                }
+            let write = |call: &mut Cmd, indices: &[usize]| {
+                indices.iter().for_each(|&index| _ = call.arg(&keys[index]));
                 call.arg(marker).arg(records::LONGEST_HEADER + RECORD_HEAD_BYTES);
-                Command::Batch(&scripts::FIND, call)
             };
-            let slots = keys.iter().map(|key| Ok(self.topology().slot(key)));
-            for (name, result) in
-                names.iter().zip(self.router.send_batched(&LOOK, slots, &build).await)
-            {
+            let requests = keys.iter().map(|key| Ok(key.as_str())).collect();
+            let results = self.read(&scripts::FIND, 1, requests, &write).await;
+            for (name, result) in names.iter().zip(results) {
                 if let Value::BulkString(value) = result? {
-                    listed.push((name.clone(), records::parse(&value)?));
+                    let record = readable(name, records::parse(&value))?;
+                    listed.extend(record.map(|record| (name.clone(), record)));
                 }
             }
         }
@@ -85,7 +76,7 @@ impl Redis {
         prefix: &str,
     ) -> Result<Vec<Name>> {
         let scan_node = |node: Arc<Node>| async move {
-            let connection = node.connection(Duty::Other).await?;
+            let (connection, _) = node.connection_or_spare(Role::Other).await?;
             let (mut names, mut cursor) = (Vec::new(), 0);
             loop {
                 let mut step = redis::cmd("SCAN");
@@ -99,31 +90,71 @@ impl Redis {
                 cursor = next;
             }
         };
-        let found = try_join_all(self.topology().nodes().into_iter().map(scan_node)).await?;
+        let found = try_join_all(self.topology.nodes().into_iter().map(scan_node)).await?;
         // A scan may give a key twice.
         let names: HashSet<Name> = found.into_iter().flatten().collect();
         let mut names: Vec<Name> = names.into_iter().collect();
         // A script covers one slot, so a slot's names have to be in one chunk to share it.
-        names.sort_by_cached_key(|name| self.topology().slot(name.as_str()));
+        names.sort_by_cached_key(|name| self.topology.slot(name.as_str()));
         Ok(names)
     }
 
     async fn inspect_all(&self, names: &[Name], extent: Extent) -> Vec<Result<Queue>> {
-        let build = |_: &Node, _, indices: &[usize]| {
-            let mut call = scripts::INSPECT.call(2 * indices.len());
-            write_keys(&mut call, indices.iter().map(|&index| &names[index]));
+        let write = |call: &mut Cmd, indices: &[usize]| {
+            write_keys(call, indices.iter().map(|&index| &names[index]));
             call.arg(if extent == Extent::Everyone { "everyone" } else { "holders" });
-            Command::Batch(&scripts::INSPECT, call)
         };
-        let slots = names.iter().map(|name| {
-            keys::check_not_redissons(name).map(|()| self.topology().slot(name.as_str()))
-        });
-        let results = self.router.send_batched(&LOOK, slots, &build).await;
-        names
-            .iter()
-            .zip(results)
-            .map(|(name, result)| parse_queue(script_result(name, result?)?))
-            .collect()
+        let requests = names.iter().map(|it| keys::check_not_redissons(it).map(|()| it.as_str()));
+        let requests = requests.collect();
+        let results = self.read(&scripts::INSPECT, 2, requests, &write).await;
+        let queue = |(name, result): (&Name, Result<Value>)| {
+            parse_queue(script_result(name, result?)?)
+                .map_err(|_| error::unreadable(&format!("the queue of lock {name}"), ""))
+        };
+        names.iter().zip(results).map(queue).collect()
+    }
+
+    /// Runs a script that only reads. A user who may only read the keys needs `EVALSHA_RO`, which
+    /// others may lack, so that comes second.
+    async fn read(
+        &self,
+        script: &'static Script,
+        keys_each: usize,
+        requests: Vec<Result<&str>>,
+        write: &(dyn Fn(&mut Cmd, &[usize]) + Sync),
+    ) -> Vec<Result<Value>> {
+        let send = |verb: &'static str| {
+            let requests = requests.clone();
+            async move {
+                let build = |_: &Node, _, indices: &[usize]| {
+                    let mut call = script.call_by(verb, keys_each * indices.len());
+                    write(&mut call, indices);
+                    (call, Some(script))
+                };
+                router::send(&self.topology, Purpose::Read, requests, &build).await
+            }
+        };
+        let is_refused =
+            |it: &Result<Value>| matches!(it, Err(it) if it.kind() == ErrorKind::Refused);
+        let results = send("EVALSHA").await;
+        if !results.iter().any(is_refused) {
+            return results;
+        }
+        let both = results.into_iter().zip(send("EVALSHA_RO").await);
+        both.map(|(first, second)| if is_refused(&second) { first } else { second }).collect()
+    }
+}
+
+/// A listing leaves out a name that it cannot read, so that it still shows the others.
+fn readable<T>(name: &Name, result: Result<T>) -> Result<Option<T>> {
+    match result {
+        Err(error) if matches!(error.kind(), ErrorKind::Incompatible | ErrorKind::Invalid) => {
+            tracing::warn!(%name, %error, "a name is left out of the listing");
+            Ok(None)
+        }
+        // Another user's name.
+        Err(error) if error.kind() == ErrorKind::Refused && is_about_keys(&error) => Ok(None),
+        result => result.map(Some),
     }
 }
 
@@ -157,10 +188,10 @@ fn parse_queue(result: Value) -> Result<Queue> {
 fn parse_ticket(text: &str, now_ms: u64) -> Option<Participant> {
     let mut words = text.splitn(6, ' ').skip(1);
     let id = words.next()?;
-    let mode = match words.next()?.chars().next()?.to_ascii_lowercase() {
-        'r' => Mode::Shared,
-        'p' => Mode::Permit,
-        _ => Mode::Exclusive,
+    let kind = match words.next()?.to_ascii_lowercase().split_at_checked(1)? {
+        ("r", _) => Kind::Read,
+        ("p", limit) => Kind::Permit(limit.parse().ok()?),
+        _ => Kind::Mutex,
     };
     let joined = Duration::from_micros(words.next()?.parse().ok()?);
     let token: Token = words.next()?.parse().ok()?;
@@ -168,7 +199,7 @@ fn parse_ticket(text: &str, now_ms: u64) -> Option<Participant> {
         token: Some(token).filter(|token| *token != Token::ZERO),
         broken: TicketId::parse(id).is_some_and(TicketId::is_revoked),
         age: Some(Duration::from_millis(now_ms).saturating_sub(joined)),
-        ..Participant::new(mode, id).described_by(words.next()?.as_bytes())
+        ..Participant::of(kind, id).described_by(words.next()?.as_bytes())
     })
 }
 
@@ -192,7 +223,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(super::super::seeded())]
+        #![proptest_config(testkit::seeded())]
 
         #[test]
         fn a_stored_ticket_is_read_back(

@@ -8,18 +8,18 @@ use std::sync::{Arc, Mutex, OnceLock, Weak};
 use std::time::Duration;
 
 use redis::{PushInfo, PushKind, Value};
-use tokio::sync::{Notify, oneshot};
-use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tokio::sync::{Notify, watch};
+use tokio::time::{Instant, sleep, timeout};
 
-use super::connection::{Connection, Task};
-use super::keys;
-use super::settings::Address;
+use super::connection::Connection;
+use super::dialer::Address;
 use super::topology::Topology;
+use super::{error, keys};
 use crate::base::error::{Error, Result};
 use crate::base::sync::lock;
 use crate::base::ticket::{Ticket, TicketId};
-use crate::driver::within;
-use crate::store::{Event, Events};
+use crate::base::timeout::{PATIENCE, within};
+use crate::store::Event;
 
 /// How often the subscriptions are compared with the routes, and a failed one is tried again.
 const PERIOD: Duration = Duration::from_millis(500);
@@ -27,18 +27,13 @@ const PERIOD: Duration = Duration::from_millis(500);
 const PING_PERIOD: Duration = Duration::from_secs(5);
 /// How long to leave a server alone that has refused to subscribe us.
 const REFUSAL_PAUSE: Duration = Duration::from_secs(10);
-const ANSWER_TIME: Duration = Duration::from_secs(2);
 /// How long a new client waits for its subscription before it starts without.
 const START_TIME: Duration = Duration::from_secs(1);
 
 pub(super) struct Listener {
-    shared: Arc<Shared>,
-    task: Task,
-}
-
-struct Shared {
     topology: Arc<Topology>,
-    events: Events,
+    client: u64,
+    has_tried: watch::Sender<bool>,
     own_channel: String,
     hears: AtomicBool,
     /// By Redisson's channel: the waiters that only a foreign holder keeps out.
@@ -47,102 +42,104 @@ struct Shared {
 }
 
 /// The subscriptions on one server.
-struct Post {
+struct Subscriber {
     connection: Connection,
     channels: HashSet<String>,
     ping_at: Instant,
 }
 
 impl Listener {
-    pub(super) async fn start(topology: Arc<Topology>, events: Events, client: u64) -> Self {
-        let shared = Arc::new(Shared {
-            topology,
-            events,
-            own_channel: keys::client_channel(client),
-            hears: AtomicBool::new(false),
-            watchers: Mutex::default(),
-            changed: Notify::new(),
-        });
-        let (started, start) = oneshot::channel::<()>();
-        let task = Task::spawn(listen(shared.clone(), client, started));
-        let _ = timeout(START_TIME, start).await;
-        Self { shared, task }
+    pub(super) fn new(topology: Arc<Topology>, client: u64) -> Self {
+        let (has_tried, hears, watchers, changed) = Default::default();
+        let own_channel = keys::client_channel(client);
+        Self { topology, client, has_tried, own_channel, hears, watchers, changed }
+    }
+
+    /// Spares a new client's first waiters their polls.
+    pub(super) async fn first_attempt(&self) {
+        if timeout(START_TIME, self.has_tried.subscribe().wait_for(|it| *it)).await.is_err() {
+            self.has_tried.send_replace(true);
+        }
     }
 
     /// Whether grants are being announced to this client.
     pub(super) fn hears(&self) -> bool {
-        self.shared.hears.load(Ordering::Relaxed)
+        self.hears.load(Ordering::Relaxed)
     }
 
     /// Has the ticket checked whenever Redisson releases its name, for as long as it exists.
     pub(super) fn watch(&self, ticket: &Arc<Ticket>) {
-        let mut watchers = lock(&self.shared.watchers);
+        let mut watchers = lock(&self.watchers);
         let ticket_ref = Arc::downgrade(ticket);
         for channel in keys::redisson_channels(&ticket.name) {
             let tickets = watchers.entry(channel).or_insert_with(|| {
-                self.shared.changed.notify_one();
+                self.changed.notify_one();
                 Vec::new()
             });
             if !tickets.iter().any(|watcher| watcher.ptr_eq(&ticket_ref)) {
                 tickets.push(ticket_ref.clone());
                 // A release may have come between the ticket's reply and now.
-                self.shared.events.send(Event::Check(ticket.id));
+                self.send(Event::Check(ticket.id));
             }
         }
     }
 
-    pub(super) fn stop(&self) {
-        self.task.stop();
-    }
-}
-
-async fn listen(shared: Arc<Shared>, client: u64, started: oneshot::Sender<()>) {
-    let mut started = Some(started);
-    let mut posts = HashMap::<Address, Post>::new();
-    let mut home: Option<Address> = None;
-    // A cluster passes our messages to every node, so any will do. Clients spread over them.
-    let mut choice = client as usize;
-    loop {
-        let nodes = shared.topology.nodes();
-        if !nodes.iter().any(|node| Some(&node.address) == home.as_ref()) {
-            choice = choice.wrapping_add(1);
-            home = nodes.get(choice % nodes.len().max(1)).map(|node| node.address.clone());
+    pub(super) async fn listen(self: Arc<Self>) {
+        while self.topology.discovered().await.is_err() {
+            sleep(PERIOD).await;
         }
-        let wanted = shared.wanted(home.as_ref());
-        posts.retain(|address, post| {
-            wanted.contains_key(address)
-                && post.connection.is_usable()
-                && shared.is_current(post.connection.epoch)
-        });
-        let mut pause = None;
-        for (address, channels) in wanted {
-            let tending = shared.tend(&address, posts.remove(&address), channels);
-            let outcome = within(ANSWER_TIME, tending).await;
-            if home.as_ref() == Some(&address) {
-                shared.set_hearing(outcome.is_ok());
-                home.take_if(|_| outcome.is_err());
+        let mut subscribers = HashMap::<Address, Subscriber>::new();
+        let mut home: Option<Address> = None;
+        // A cluster passes our messages to every node, so any will do. Clients spread over them.
+        let mut choice = self.client as usize;
+        loop {
+            let nodes = self.topology.nodes();
+            if !nodes.iter().any(|node| Some(&node.address) == home.as_ref()) {
+                choice = choice.wrapping_add(1);
+                home = nodes.get(choice % nodes.len().max(1)).map(|node| node.address.clone());
             }
-            match outcome {
-                Ok(post) => drop(posts.insert(address, post)),
-                Err(error) => {
-                    tracing::debug!(%error, %address, "not subscribed, so waiters poll");
-                    pause = Some(if error.is_outage() { PERIOD } else { REFUSAL_PAUSE });
+            drop(nodes);
+            let wanted = self.wanted(home.as_ref());
+            subscribers.retain(|address, Subscriber { connection, .. }| {
+                wanted.contains_key(address)
+                    && connection.is_usable()
+                    && self.is_current(connection.epoch)
+            });
+            let at_home = home.as_ref().and_then(|home| subscribers.get(home));
+            if !at_home.is_some_and(|it| it.channels.contains(&self.own_channel)) {
+                self.set_hearing(false);
+            }
+            let mut pause = None;
+            for (address, channels) in wanted {
+                let outcome = self.sync(&address, subscribers.remove(&address), channels).await;
+                if home.as_ref() == Some(&address) {
+                    self.set_hearing(outcome.is_ok());
+                    home.take_if(|_| outcome.is_err());
+                }
+                match outcome {
+                    Ok(subscriber) => drop(subscribers.insert(address, subscriber)),
+                    Err(error) => {
+                        tracing::debug!(%error, %address, "not subscribed, so waiters poll");
+                        pause = Some(if error.is_outage() { PERIOD } else { REFUSAL_PAUSE });
+                    }
                 }
             }
-        }
-        drop(started.take());
-        match pause {
-            Some(pause) => sleep(pause).await,
-            None => drop(timeout_at(Instant::now() + PERIOD, shared.changed.notified()).await),
+            self.has_tried.send_replace(true);
+            match pause {
+                Some(pause) => sleep(pause).await,
+                None => drop(timeout(PERIOD, self.changed.notified()).await),
+            }
         }
     }
-}
 
-impl Shared {
+    fn send(&self, event: Event) {
+        self.topology.common.events.send(event);
+    }
+
     /// Waiters choose how often to poll by it, so they have to hear of a change.
     fn set_hearing(&self, hears: bool) {
         if self.hears.swap(hears, Ordering::Relaxed) != hears {
-            self.events.send(Event::Missed);
+            self.send(Event::Missed);
         }
     }
 
@@ -170,49 +167,57 @@ impl Shared {
     }
 
     /// Makes a server's subscriptions those that are wanted.
-    async fn tend(
+    async fn sync(
         self: &Arc<Self>,
         address: &Address,
-        post: Option<Post>,
+        subscriber: Option<Subscriber>,
         wanted: HashSet<String>,
-    ) -> Result<Post> {
-        let mut post = match post {
-            Some(post) => post,
-            None => self.open(address).await?,
+    ) -> Result<Subscriber> {
+        let mut subscriber = match subscriber {
+            Some(subscriber) => subscriber,
+            None => within(2 * PATIENCE, self.open(address)).await?,
         };
-        for channel in post.channels.difference(&wanted) {
-            self.unsubscribe(&post.connection, channel).await?;
+        for channel in subscriber.channels.difference(&wanted) {
+            within(PATIENCE, self.unsubscribe(&subscriber.connection, channel)).await?;
         }
-        for channel in wanted.difference(&post.channels) {
-            self.subscribe(&post.connection, channel).await?;
+        for channel in wanted.difference(&subscriber.channels) {
+            within(PATIENCE, self.subscribe(&subscriber.connection, channel)).await?;
         }
-        post.channels = wanted;
-        if post.ping_at <= Instant::now() {
+        subscriber.channels = wanted;
+        if subscriber.ping_at <= Instant::now() {
             // Any answer will do, even a refusal.
-            post.connection.exchange(redis::pipe().cmd("PING"), 1).await?;
-            post.ping_at = Instant::now() + PING_PERIOD;
+            within(PATIENCE, subscriber.connection.ask(&redis::cmd("PING"))).await?;
+            subscriber.ping_at = Instant::now() + PING_PERIOD;
         }
-        Ok(post)
+        Ok(subscriber)
     }
 
-    async fn open(self: &Arc<Self>, address: &Address) -> Result<Post> {
+    async fn open(self: &Arc<Self>, address: &Address) -> Result<Subscriber> {
         let epoch = Arc::new(OnceLock::new());
-        let (shared, its_epoch) = (self.clone(), epoch.clone());
+        let (this, its_epoch) = (self.clone(), epoch.clone());
         let receiver = move |push| {
-            shared.receive(&push, its_epoch.get().copied());
+            this.receive(&push, its_epoch.get().copied());
             Ok::<(), ()>(())
         };
         let movable = self.topology.nodes().into_iter().find(|node| node.may_move());
         let before = movable.as_ref().map_or(0, |node| node.epoch());
-        let mut connection =
-            self.topology.settings().dialer.dial_subscriber(address, receiver).await?;
+        let mut greeting = redis::pipe();
+        if movable.is_some() {
+            greeting.cmd("INFO");
+        }
+        let dialer = &self.topology.settings().dialer;
+        let (mut connection, mut info) =
+            dialer.dial_subscriber(address, &greeting, receiver).await?;
         connection.epoch = before;
-        if let Some(node) = movable {
-            let reply = connection.ask(&redis::cmd("INFO")).await?;
-            node.greeted(&mut connection, reply, None)?;
+        if let Some((node, info)) = movable.zip(info.pop()) {
+            node.greeted(&mut connection, info, None)?;
         }
         epoch.get_or_init(|| connection.epoch);
-        Ok(Post { connection, channels: HashSet::new(), ping_at: Instant::now() + PING_PERIOD })
+        Ok(Subscriber {
+            connection,
+            channels: HashSet::new(),
+            ping_at: Instant::now() + PING_PERIOD,
+        })
     }
 
     async fn subscribe(&self, connection: &Connection, channel: &str) -> Result<()> {
@@ -222,9 +227,8 @@ impl Shared {
             // If this user may not publish, then most likely its peers may not either.
             commands.cmd("PUBLISH").arg(channel).arg("");
             for reply in connection.exchange(&commands, 2).await? {
-                super::error::parse::<Value>(reply)?;
+                error::parse::<Value>(reply)?;
             }
-            self.events.send(Event::Missed);
             return Ok(());
         }
         // Redisson uses either kind on a cluster. A refusal leaves the waiter to poll.
@@ -266,7 +270,7 @@ impl Shared {
                 if channel != self.own_channel.as_bytes() {
                     self.check_watchers(channel);
                 } else if let Some(event) = parse_event(message) {
-                    self.events.send(match event {
+                    self.send(match event {
                         // A poll waits for the replicas, and is checked against the server's state.
                         Event::Granted(id, _) if !is_believed() => Event::Check(id),
                         event => event,
@@ -281,7 +285,7 @@ impl Shared {
         let watchers = lock(&self.watchers);
         let tickets = str::from_utf8(channel).ok().and_then(|channel| watchers.get(channel));
         for ticket in tickets.into_iter().flatten().filter_map(Weak::upgrade) {
-            self.events.send(Event::Check(ticket.id));
+            self.send(Event::Check(ticket.id));
         }
     }
 }

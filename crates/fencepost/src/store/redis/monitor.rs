@@ -1,6 +1,6 @@
-//! Keeps an eye on a primary for as long as this client may have a ticket there.
+//! Checks a primary for as long as this client may have a ticket there.
 //!
-//! A holder renews only every third of its lease. This reconnects at once and looks often, so that
+//! A holder renews only every third of its lease. This reconnects at once and asks often, so that
 //! a holder hears of a restart or an eviction long before that.
 
 use std::sync::{Arc, Weak};
@@ -9,16 +9,16 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::connection::{Connection, Task};
-use super::node::{Duty, Node};
+use super::node::{Node, Role};
 use super::replication::Replica;
 use super::topology::Topology;
-use super::{checks, cluster_nodes, error};
+use super::{checks, cluster_nodes};
 use crate::base::error::Result;
-use crate::base::timeout::{PATIENCE, within};
+use crate::base::timeout::{OPENING, PATIENCE, within};
 
 const PERIOD: Duration = Duration::from_secs(1);
 /// While the server may evict, or writes are stuck for want of a replica.
-const BRISK_PERIOD: Duration = Duration::from_millis(400);
+const SHORT_PERIOD: Duration = Duration::from_millis(400);
 /// The least time between two turns, and so between two attempts to reconnect.
 const REST: Duration = Duration::from_millis(100);
 /// How long after its replicas went an unwatched primary is suspected of having been replaced.
@@ -40,20 +40,20 @@ async fn watch(topology: Weak<Topology>, weak: Weak<Node>) {
     loop {
         sleep(REST).await;
         let Some(node) = weak.upgrade() else { return };
-        let is_brisk = {
+        let is_urgent = {
             let state = node.state();
-            state.condition.may_evict() || state.replication.needs_confirming()
+            state.health.may_evict() || state.replication.needs_confirming()
         };
-        let closing = node.ready(Duty::Work).map(|connection| connection.closing());
+        let closing = node.ready(Role::Tickets).map(|connection| connection.closing());
         drop(node);
         if let Some(closing) = closing {
-            let _ = timeout(if is_brisk { BRISK_PERIOD } else { PERIOD } - REST, closing).await;
+            let _ = timeout(if is_urgent { SHORT_PERIOD } else { PERIOD } - REST, closing).await;
         }
         let Some((topology, node)) = topology.upgrade().zip(weak.upgrade()) else { return };
         if node.state().watch.take_if(|(until, _)| *until <= Instant::now()).is_some() {
             return;
         }
-        if let Err(error) = within(PATIENCE, turn(&topology, &node)).await {
+        if let Err(error) = turn(&topology, &node).await {
             tracing::trace!(%error, address = %node.address, "no news of a Redis primary");
         }
     }
@@ -62,39 +62,38 @@ async fn watch(topology: Weak<Topology>, weak: Weak<Node>) {
 async fn turn(topology: &Topology, node: &Node) -> Result<()> {
     let lost_at = node.state().lost_replicas_at;
     // Only its name can tell: a new connection reaches whichever server is the primary now.
-    if topology.finds_replicas_unaided() && lost_at.is_some_and(|at| at.elapsed() < FAILOVER_TIME) {
-        [Duty::Work, Duty::Renew, Duty::Other].into_iter().for_each(|duty| node.retire(duty));
+    if topology.detects_replicas() && lost_at.is_some_and(|at| at.elapsed() < FAILOVER_TIME) {
+        node.retire_all();
     }
-    let connection = node.connection(Duty::Work).await?;
-    look(topology, node, &connection).await?;
-    node.state().condition.doubt_stranded();
-    checks::vet(topology, node, &connection).await?;
+    let connection = within(PATIENCE, node.connection(Role::Tickets)).await?;
+    within(PATIENCE, refresh(topology, node, &connection)).await?;
+    node.state().health.recheck_half_moved();
+    within(OPENING, checks::run_due(topology, node, &connection)).await?;
     if topology.is_cluster() && node.state().replication.needs_confirming() {
-        confirm(node, &connection).await?;
+        within(2 * PATIENCE, confirm(node, &connection)).await?;
     }
     Ok(())
 }
 
-async fn look(topology: &Topology, node: &Node, connection: &Connection) -> Result<()> {
+async fn refresh(topology: &Topology, node: &Node, connection: &Connection) -> Result<()> {
     let (may_ask, may_wait) = {
         let state = node.state();
-        (state.condition.info.is_some(), !state.replication.cannot_wait)
+        (state.health.info.is_some(), !state.replication.cannot_wait)
     };
     if may_ask {
         let reply = connection.ask(&redis::cmd("INFO")).await?;
         node.check_epoch(connection)?;
-        return node.looked(reply, false);
+        return node.take_info_reply(reply, false);
     }
-    if may_wait && topology.finds_replicas_unaided() {
-        let acks = connection.ask(redis::cmd("WAIT").arg(0).arg(0)).await?;
-        if error::if_allowed::<u64>(acks)? > Some(0) {
+    if may_wait && topology.detects_replicas() {
+        if connection.query_if_allowed::<u64>(&["WAIT", "0", "0"]).await? > Some(0) {
             node.saw_replica(Replica::Current);
         }
     } else {
         // Any answer will do, and every user of ours has this right.
         connection.ask(&redis::cmd("TIME")).await?;
     }
-    node.take(None, false);
+    node.take_info(None, false);
     Ok(())
 }
 
@@ -102,7 +101,7 @@ async fn look(topology: &Topology, node: &Node, connection: &Connection) -> Resu
 async fn confirm(node: &Node, connection: &Connection) -> Result<()> {
     let asked_at = Instant::now();
     let Some(table) = checks::cluster_nodes(connection).await? else {
-        node.state().replication.tally.cannot_confirm = true;
+        node.state().replication.ack_count.cannot_confirm = true;
         return Ok(());
     };
     let (seconds, micros): (u64, u64) = connection.query(&redis::cmd("TIME")).await?;

@@ -4,35 +4,37 @@
 //! is known of one server, such as that it has no replica to wait for, must never vouch for the
 //! other's replies. So each move begins an epoch, and only that epoch's connections count.
 
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::pin::pin;
+use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::time::Duration;
 
+use futures_util::future::select_ok;
 use redis::{Cmd, Value};
 use tokio::sync::Notify;
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout};
 
-use super::connection::{Connection, Task};
+use super::connection::{Connection, HEAD_START, LazyConnection, Task};
+use super::dialer::Address;
 use super::error;
-use super::health::Condition;
+use super::health::Health;
 use super::info::{self, Info};
-use super::replication::{Replica, Replication, Verdict};
-use super::settings::{Address, Deployment, Replicas, Settings};
+use super::replication::{Replica, ReplicaReport, Replication};
+use super::settings::{Deployment, Replicas, Settings};
 use crate::base::error::{Error, Result};
 use crate::base::sync::lock;
-use crate::store::opener::Opener;
 use crate::store::{Event, Events};
 
 /// After this long, the next request takes an `INFO` along.
-const LOOK_PERIOD: Duration = Duration::from_millis(250);
-/// How long a look is relied on without a request: two of the watcher's turns, and a little.
-const LOOK_LIFE: Duration = Duration::from_millis(2500);
+const INFO_PERIOD: Duration = Duration::from_millis(250);
+/// How long one is relied on without a request: two of the monitor's turns, and a little.
+const INFO_LIFE: Duration = Duration::from_millis(2500);
 
 /// Each has a connection of its own, so that none waits behind another's WAIT or large reply.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Duty {
-    Work,
-    Renew,
+pub(super) enum Role {
+    Tickets,
     Other,
+    Renewals,
 }
 
 /// What all the nodes of one client share.
@@ -41,23 +43,26 @@ pub(super) struct Common {
     pub lease: Duration,
     pub events: Events,
     /// Notified when a request suggests that the routes are out of date.
-    pub doubt: Notify,
+    pub stale_routes: Notify,
 }
 
 pub(super) struct Node {
     pub address: Address,
+    /// The lowest that no other primary had when it came, so that the driver's shards are reused.
+    pub number: u32,
+    this: Weak<Self>,
     common: Arc<Common>,
     state: Mutex<State>,
-    /// By [`Duty`].
-    lines: [Line; 3],
-    /// Opens the line for renewals.
-    pub opener: Opener,
+    /// By [`Role`].
+    connections: [LazyConnection; 3],
+    /// Held while a renewal is unanswered.
+    renewing: tokio::sync::Mutex<()>,
     /// Held while the checks that are due are made.
-    pub vetting: tokio::sync::Mutex<()>,
+    pub checking: tokio::sync::Mutex<()>,
 }
 
 pub(super) struct State {
-    pub condition: Condition,
+    pub health: Health,
     pub replication: Replication,
     /// Until when this client may have a ticket here, and the task that watches for so long.
     pub watch: Option<(Instant, Task)>,
@@ -67,41 +72,41 @@ pub(super) struct State {
     /// Of the epoch's server, if it says.
     run_id: Option<String>,
     had_replica: bool,
-    is_look_due: bool,
-    /// Requests that have been sent with a [`Look`], and are not yet answered.
-    looks_under_way: usize,
+    is_info_due: bool,
+    /// Requests that have been sent with an [`InfoRequest`], and are not yet answered.
+    infos_in_flight: usize,
 }
 
-/// Opened when first needed. The lock is fair, so calls are sent in the order in which they came.
-type Line = tokio::sync::Mutex<Option<Arc<Connection>>>;
-
 /// An `INFO` that follows other commands in their round trip, and so speaks for them.
-pub(super) struct Look<'a> {
+pub(super) struct InfoRequest<'a> {
     node: &'a Node,
     is_full: bool,
 }
 
 impl Node {
-    pub(super) fn new(address: Address, common: Arc<Common>) -> Self {
+    pub(super) fn new(address: Address, number: u32, common: Arc<Common>) -> Arc<Self> {
         let settings = &common.settings;
-        let verdict = match settings.deployment {
-            Deployment::Single => Verdict::Unwatched,
-            _ => Verdict::Unknown,
+        let report = match settings.deployment {
+            Deployment::Single => ReplicaReport::Unwatched,
+            _ => ReplicaReport::Unknown,
         };
         let lease = (!settings.ignore_data_loss).then_some(common.lease);
         let state = State {
-            condition: Condition::new(lease, matches!(settings.deployment, Deployment::Cluster)),
-            replication: Replication::new(verdict),
+            health: Health::new(lease, matches!(settings.deployment, Deployment::Cluster)),
+            replication: Replication::new(report),
             watch: None,
             lost_replicas_at: None,
             epoch: 0,
             run_id: None,
             had_replica: false,
-            is_look_due: false,
-            looks_under_way: 0,
+            is_info_due: false,
+            infos_in_flight: 0,
         };
-        let (lines, opener, vetting) = Default::default();
-        Self { address, common, state: Mutex::new(state), lines, opener, vetting }
+        let (connections, renewing, checking) = Default::default();
+        Arc::new_cyclic(|this| {
+            let (this, state) = (this.clone(), Mutex::new(state));
+            Self { address, number, this, common, state, connections, renewing, checking }
+        })
     }
 
     pub(super) fn state(&self) -> MutexGuard<'_, State> {
@@ -116,17 +121,13 @@ impl Node {
         }
     }
 
-    /// The line's connection, if it can be used at once.
-    pub(super) fn ready(&self, duty: Duty) -> Option<Arc<Connection>> {
-        self.lines[duty as usize].try_lock().ok()?.clone().filter(|it| self.may_use(it))
+    /// The role's connection, if it can be used at once.
+    pub(super) fn ready(&self, role: Role) -> Option<Arc<Connection>> {
+        self.connections[role as usize].ready(self.epoch())
     }
 
     pub(super) fn epoch(&self) -> u64 {
         self.state().epoch
-    }
-
-    fn may_use(&self, connection: &Connection) -> bool {
-        connection.is_usable() && connection.epoch == self.epoch()
     }
 
     /// Fails if the address has moved since the connection was opened, so that its replies are void.
@@ -143,12 +144,12 @@ impl Node {
     }
 
     /// Takes the reply to the `INFO` of a new connection, and gives that its epoch. Until then it
-    /// must have the one from before it was dialled. `duty` is `None` for a subscriber.
+    /// must have the one from before it was dialled. `role` is `None` for a subscriber.
     pub(super) fn greeted(
         &self,
         connection: &mut Connection,
         reply: Value,
-        duty: Option<Duty>,
+        role: Option<Role>,
     ) -> Result<()> {
         let text = error::if_allowed::<String>(reply.clone())?;
         let run_id = text.as_deref().and_then(|text| info::field(text, "run_id"));
@@ -158,13 +159,13 @@ impl Node {
                 Some(new) => state.run_id.as_ref().is_some_and(|old| old != new),
                 // Nothing tells the servers apart, so any reconnection may have reached a replica.
                 None => {
-                    duty == Some(Duty::Work)
+                    role == Some(Role::Tickets)
                         && (state.had_replica || state.lost_replicas_at.is_some())
                 }
             }
         };
-        if has_moved || matches!(duty, Some(Duty::Work | Duty::Other)) {
-            self.looked(reply, duty == Some(Duty::Work))?;
+        if has_moved || matches!(role, Some(Role::Tickets | Role::Other)) {
+            self.take_info_reply(reply, role == Some(Role::Tickets))?;
         }
         let mut state = self.state();
         state.epoch += u64::from(has_moved);
@@ -175,63 +176,70 @@ impl Node {
         Ok(())
     }
 
-    /// Has the line's next call use a new connection.
-    pub(super) fn retire(&self, duty: Duty) {
-        self.ready(duty).inspect(|connection| connection.retire());
+    /// Has the role's next call use a new connection.
+    pub(super) fn retire(&self, role: Role) {
+        self.ready(role).inspect(|connection| connection.retire());
+    }
+
+    pub(super) fn retire_all(&self) {
+        [Role::Tickets, Role::Other, Role::Renewals].into_iter().for_each(|role| self.retire(role));
     }
 
     /// Fails if it has lately been found unfit to grant.
     pub(super) fn check_before_asking(&self) -> Result<()> {
         let (state, now) = (self.state(), Instant::now());
-        if state.condition.is_fresh(LOOK_LIFE, now) {
-            state.condition.check(&self.address, now)?;
+        if state.health.is_fresh(INFO_LIFE, now) {
+            state.health.check(&self.address, now)?;
         }
         Ok(())
     }
 
     /// Whether a message that announces a grant of this node's needs no poll to confirm it.
     pub(super) fn is_believed(&self) -> bool {
-        let is_plain = self.acks() == 0 && self.ready(Duty::Work).is_some();
+        let is_plain = self.acks() == 0 && self.ready(Role::Tickets).is_some();
         let (state, now) = (self.state(), Instant::now());
-        let condition = &state.condition;
+        let health = &state.health;
         is_plain
-            && condition.is_fresh(LOOK_LIFE, now)
-            && condition.is_settled()
-            && condition.check(&self.address, now).is_ok()
+            && health.is_fresh(INFO_LIFE, now)
+            && health.is_settled()
+            && health.check(&self.address, now).is_ok()
             // The message may have overtaken the news of an eviction.
-            && !(condition.may_evict() && state.looks_under_way > 0)
+            && !(health.may_evict() && state.infos_in_flight > 0)
     }
 
-    /// The look that the next request should take along, if any.
-    pub(super) fn look_for(&self, asks_for_grant: bool) -> Option<Look<'_>> {
+    /// The `INFO` that the next request should take along, if any.
+    pub(super) fn info_request(&self, asks_for_grant: bool) -> Option<InfoRequest<'_>> {
         let mut state = self.state();
-        let condition = &state.condition;
-        let is_full = state.is_look_due || !condition.is_fresh(LOOK_PERIOD, Instant::now());
-        condition.info.as_ref().filter(|_| is_full || asks_for_grant && condition.may_evict())?;
-        state.looks_under_way += 1;
-        Some(Look { node: self, is_full })
+        let health = &state.health;
+        let is_full = state.is_info_due || !health.is_fresh(INFO_PERIOD, Instant::now());
+        health.info.as_ref().filter(|_| is_full || asks_for_grant && health.may_evict())?;
+        state.infos_in_flight += 1;
+        Some(InfoRequest { node: self, is_full })
     }
 
-    /// Has the next request take a look along.
-    pub(super) fn doubt(&self) {
-        self.state().is_look_due = true;
+    /// Has the next request take an `INFO` along.
+    pub(super) fn request_info(&self) {
+        self.state().is_info_due = true;
     }
 
     /// Takes the reply to a full `INFO`.
-    pub(super) fn looked(&self, reply: Value, reconnected: bool) -> Result<()> {
+    pub(super) fn take_info_reply(&self, reply: Value, reconnected: bool) -> Result<()> {
         let text = error::if_allowed::<String>(reply)?;
         // Until then it says that it has no AOF.
         if text.as_ref().is_some_and(|text| info::field(text, "loading") == Some("1")) {
-            return Err(Error::unreachable(format_args!("{} is loading its data", self.address)));
+            let address = &self.address;
+            return Err(
+                Error::unreachable(format_args!("{address} is loading its data")).answered()
+            );
         }
         let info = text.map(|text| Info::parse(&text));
-        self.state().is_look_due = false;
+        self.state().is_info_due = false;
         if let Some(best) = info.as_ref().and_then(|info| info.replica) {
             self.saw_replica(best);
         }
         let current = info.as_ref().and_then(|info| info.current_replicas);
-        self.state().replication.tally.seen_by_primary(current, Instant::now());
-        self.take(info, reconnected);
+        self.state().replication.ack_count.seen_by_primary(current, Instant::now());
+        self.take_info(info, reconnected);
         Ok(())
     }
 
@@ -244,76 +252,111 @@ impl Node {
         state.replication.seen_by_primary(Some(best), now);
     }
 
-    pub(super) fn take(&self, info: Option<Info>, reconnected: bool) {
-        if self.state().condition.look(info, reconnected, Instant::now()) {
+    pub(super) fn take_info(&self, info: Option<Info>, reconnected: bool) {
+        if self.state().health.update(info, reconnected, Instant::now()) {
             self.common.events.send(Event::Reconnected);
         }
     }
 
-    pub(super) async fn connection(&self, duty: Duty) -> Result<Arc<Connection>> {
-        let mut line = self.lines[duty as usize].lock().await;
-        if let Some(connection) = line.as_ref().filter(|connection| self.may_use(connection)) {
-            return Ok(connection.clone());
-        }
-        let doubt = &self.common.doubt;
-        // Whatever ended the last one may have been a failover.
-        if line.take().is_some() {
-            doubt.notify_one();
-        }
-        // Boxed, to keep the future of every request small.
-        let opened = Box::pin(self.open(duty)).await;
-        if let Some(connection) = opened.inspect_err(|_| doubt.notify_one())? {
-            return Ok(line.insert(Arc::new(connection)).clone());
-        }
-        doubt.notify_one();
-        // Renewals would fall back on this one.
-        self.retire(Duty::Work);
-        Err(Error::unreachable(format_args!("{} is no longer the primary", self.address)))
+    pub(super) async fn connection(&self, role: Role) -> Result<Arc<Connection>> {
+        let open = |replaces| {
+            // Whatever ended the last one may have been a failover.
+            if replaces {
+                self.common.stale_routes.notify_one();
+            }
+            // Boxed, to keep the future of every request small.
+            Box::pin(self.open(role))
+        };
+        let opened = self.connections[role as usize].get(|| self.epoch(), open).await;
+        opened.inspect_err(|_| self.common.stale_routes.notify_one())
     }
 
-    /// `None` if it is no primary: a sentinel can be out of date, and a replica can be writable.
-    /// Sentinel closes a server's connections when it demotes it, so one check for each is enough.
-    async fn open(&self, duty: Duty) -> Result<Option<Connection>> {
-        let settings = &self.common.settings;
-        let epoch = self.epoch();
-        let mut connection = settings.dialer.dial(&self.address).await?;
-        connection.epoch = epoch;
-        // The kernel accepts a connection also for a server that is full or will not serve it.
-        let greeting = if duty == Duty::Renew && !self.may_move() { "PING" } else { "INFO" };
-        let reply = connection.ask(&redis::cmd(greeting)).await?;
-        if matches!(settings.deployment, Deployment::Sentinel { .. })
-            && let Value::Array(role) = connection.ask(&redis::cmd("ROLE")).await?
-            && !matches!(role.first(), Some(Value::BulkString(role)) if role == b"master")
-        {
-            return Ok(None);
+    /// A server that is out of connections, or refuses a new login, still serves those that it has.
+    /// So another role's stands in, and comes with the reason.
+    pub(super) async fn connection_or_spare(
+        &self,
+        role: Role,
+    ) -> Result<(Arc<Connection>, Option<Error>)> {
+        self.connection(role).await.map(|own| (own, None)).or_else(|error| {
+            match self.connections.iter().find_map(|other| other.ready(self.epoch())) {
+                Some(spare) => Ok((spare, Some(error))),
+                None => Err(error),
+            }
+        })
+    }
+
+    /// Sends renewals on their own connection, and also on that for tickets if theirs is slow to
+    /// open. Either may have gone silent, so neither is waited for alone.
+    pub(super) async fn renew<T, F>(&self, send: impl Fn(Role) -> F) -> Result<T>
+    where
+        F: Future<Output = Result<T>>,
+    {
+        let turn = timeout(HEAD_START, self.renewing.lock()).await;
+        if turn.is_err() {
+            // The overdue call keeps its connection, in case that is only slow.
+            self.retire(Role::Renewals);
         }
-        self.greeted(&mut connection, reply, Some(duty))?;
-        Ok(Some(connection))
+        let mut own = pin!(send(Role::Renewals));
+        match timeout(HEAD_START, &mut own).await {
+            Ok(outcome) => outcome,
+            Err(_) if self.ready(Role::Renewals).is_some() => own.await,
+            Err(_) => Ok(select_ok([own, pin!(send(Role::Tickets))]).await?.0),
+        }
+    }
+
+    /// It fails if the server is no primary: a sentinel can be out of date, and a replica can be
+    /// writable. Sentinel closes a server's connections when it demotes it, so one check is enough.
+    fn open(&self, role: Role) -> impl Future<Output = Result<Connection>> + use<> {
+        let (this, common, epoch) = (self.this.clone(), self.common.clone(), self.epoch());
+        let address = self.address.clone();
+        let mut greeting = redis::pipe();
+        greeting.cmd(if role == Role::Renewals && !self.may_move() { "PING" } else { "INFO" });
+        if let Deployment::Sentinel { .. } = common.settings.deployment {
+            greeting.cmd("ROLE");
+        }
+        async move {
+            let (mut connection, replies) =
+                common.settings.dialer.dial(&address, &greeting).await?;
+            let replaced =
+                || Error::unreachable(format_args!("{address} is no longer the primary"));
+            let (node, mut replies) = (this.upgrade().ok_or_else(replaced)?, replies.into_iter());
+            let info = replies.next().ok_or_else(error::unexpected)?;
+            if let Some(Value::Array(role)) = replies.next()
+                && !matches!(role.first(), Some(Value::BulkString(role)) if role == b"master")
+            {
+                // Or they would stand in for this one.
+                node.retire_all();
+                return Err(replaced());
+            }
+            connection.epoch = epoch;
+            node.greeted(&mut connection, info, Some(role))?;
+            Ok(connection)
+        }
     }
 }
 
-impl Look<'_> {
+impl InfoRequest<'_> {
     pub(super) fn command(&self) -> Cmd {
         redis::cmd("INFO").arg((!self.is_full).then_some("stats")).take()
     }
 
     pub(super) fn answered(&self, reply: Value) -> Result<()> {
         if self.is_full {
-            return self.node.looked(reply, false);
+            return self.node.take_info_reply(reply, false);
         }
         let text = error::if_allowed::<String>(reply)?;
         let evicted = text.and_then(|text| info::number(&text, "evicted_keys"));
-        let known = self.node.state().condition.info.clone();
+        let known = self.node.state().health.info.clone();
         if let Some((evicted, known)) = evicted.zip(known).filter(|(new, old)| *new != old.evicted)
         {
-            self.node.take(Some(Info { evicted, ..known }), false);
+            self.node.take_info(Some(Info { evicted, ..known }), false);
         }
         Ok(())
     }
 }
 
-impl Drop for Look<'_> {
+impl Drop for InfoRequest<'_> {
     fn drop(&mut self) {
-        self.node.state().looks_under_way -= 1;
+        self.node.state().infos_in_flight -= 1;
     }
 }

@@ -4,8 +4,8 @@ use redis::Value;
 
 use super::error::{self, FORMAT};
 use super::info::Info;
-use super::node::{Duty, Node};
-use super::router::{Command, Errand, Purpose};
+use super::node::Node;
+use super::router::{self, Command, Purpose};
 use super::tickets::millis;
 use super::{Redis, keys, scripts};
 use crate::base::error::{Error, ErrorKind, Result};
@@ -13,13 +13,6 @@ use crate::store::{Record, RecordOp, RecordReply, RecordRequest};
 
 /// The format, a version of 19 digits, and a space after each.
 pub(super) const LONGEST_HEADER: usize = 22;
-
-/// A record that is found waits for the replicas too, or a failover could take back a replay.
-const RECORDS: Errand = Errand {
-    duty: Duty::Other,
-    purpose: Purpose::Change(&|_| false),
-    needs_acks: |result| matches!(result, Value::Int(SWAPPED) | Value::BulkString(_)),
-};
 
 const SWAPPED: i64 = 1;
 const UNKNOWN: i64 = 0;
@@ -30,27 +23,27 @@ impl Redis {
         batch: &[RecordRequest],
     ) -> Vec<Result<RecordReply>> {
         let keys: Vec<_> = batch.iter().map(|request| keys::record(&request.name)).collect();
-        let slots: Vec<_> = keys.iter().map(|key| self.topology().slot(key)).collect();
-        let build = |node: &Node, index: usize| {
-            self.record_command(node, &keys[index], slots[index], &batch[index].op)
+        let build = |node: &Node, slot, indices: &[usize]| {
+            self.record_command(node, &keys[indices[0]], slot, &batch[indices[0]].op)
         };
-        let results = self.router.send_each(&RECORDS, &slots, &build).await;
+        let requests = keys.iter().map(|key| Ok(key.as_str())).collect();
+        let results = router::send(&self.topology, Purpose::Records, requests, &build).await;
         results.into_iter().map(|result| reply(result?)).collect()
     }
 
     fn record_command(&self, node: &Node, key: &str, slot: u16, op: &RecordOp) -> Command {
         let (is_read, waits) = (matches!(op, RecordOp::Read), node.acks() > 0);
         let (has_copies, evicts_any) = {
-            let condition = &node.state().condition;
+            let health = &node.state().health;
             let evicts_any = |info: &Info| info.policy.starts_with("allkeys");
-            (condition.may_lack_records(), condition.info.as_ref().is_some_and(evicts_any))
+            (health.may_lack_records(), health.info.as_ref().is_some_and(evicts_any))
         };
         if is_read && !waits && !has_copies {
-            return Command::Plain(redis::cmd("GET").arg(key).take());
+            return (redis::cmd("GET").arg(key).take(), None);
         }
         let mut call = scripts::SWAP.call(if has_copies { 3 } else { 1 });
         call.arg(key);
-        if has_copies && self.topology().is_cluster() {
+        if has_copies && self.topology.is_cluster() {
             call.arg(&keys::COPIES.map(|key| keys::in_slot(key, slot)));
         } else if has_copies {
             call.arg(&keys::COPIES);
@@ -63,7 +56,7 @@ impl Redis {
                 call.arg(&*record.body).arg(millis(*keep));
             }
         }
-        Command::Script(&scripts::SWAP, call)
+        (call, Some(&*scripts::SWAP))
     }
 }
 
@@ -103,7 +96,7 @@ mod tests {
     use super::*;
 
     proptest! {
-        #![proptest_config(super::super::seeded())]
+        #![proptest_config(testkit::seeded())]
 
         #[test]
         fn a_record_is_read_back(version in 1_i64.., body: Vec<u8>) {

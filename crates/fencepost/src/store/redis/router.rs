@@ -4,72 +4,64 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use backon::BackoffBuilder;
 use futures_util::future::join_all;
 use redis::{Cmd, Pipeline, Value};
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep};
 
 use super::connection::Connection;
-use super::node::{Duty, Look, Node};
+use super::dialer::Address;
+use super::node::{InfoRequest, Node, Role};
 use super::scripts::Script;
-use super::settings::Address;
 use super::topology::Topology;
 use super::{checks, error, monitor};
 use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::timeout::backoff;
 
-/// How often a command is sent before a redirection is reported as a failure.
+/// How often a command is sent before a redirection is reported as a failure. Most slots have
+/// moved by then, and the driver waits for the others.
 const ROUNDS: u32 = 7;
-/// Doubled each round. Most slots have moved by the last, and the driver waits for the others.
-const FIRST_PAUSE: Duration = Duration::from_millis(2);
+const LONGEST_PAUSE: Duration = Duration::from_millis(32);
 
-pub(super) struct Router {
-    pub topology: Arc<Topology>,
-    /// How long WAIT may take for a grant: less than the driver gives a call.
-    ack_time: Duration,
-}
-
-/// How to send one kind of request.
-pub(super) struct Errand<'a> {
-    pub duty: Duty,
-    pub purpose: Purpose<'a>,
-    /// Whether a request's result counts only once the replicas have it.
-    pub needs_acks: fn(&Value) -> bool,
-}
-
+/// What the requests of one call are for.
 #[derive(Clone, Copy)]
 pub(super) enum Purpose<'a> {
-    /// It only reads, for an operator.
-    Survey,
-    Renewal,
-    /// Any other. The function says whether the request with this index asks for a grant, and so
-    /// counts only from a server that is fit to make one.
-    Change(&'a (dyn Fn(usize) -> bool + Sync)),
+    /// The function says whether the request with this index asks for a grant, and so counts only
+    /// from a server that is fit to make one.
+    Tickets(&'a (dyn Fn(usize) -> bool + Sync)),
+    Renewals,
+    /// These have a command each. The others share one for each slot, whose reply is an array
+    /// with an element for each request, or a sole request's number.
+    Records,
+    Break,
+    Read,
 }
 
-/// One command, for one or more requests of the same slot.
-struct Parcel {
-    slot: u16,
-    requests: Vec<usize>,
-    detour: Option<Detour>,
-    with_source: bool,
-}
-
-struct Detour {
-    node: Arc<Node>,
-    asking: bool,
-}
-
-/// A command, and how its reply divides among its requests.
-pub(super) enum Command {
-    /// Its reply is an array with an element for each request, or a sole request's number.
-    Batch(&'static Script, Cmd),
-    Script(&'static Script, Cmd),
-    Plain(Cmd),
-}
+/// A command, and its script if it runs one.
+pub(super) type Command = (Cmd, Option<&'static Script>);
 
 /// Makes the command for the requests with these indices, all of one slot and for this node.
 pub(super) type Build<'a> = &'a (dyn Fn(&Node, u16, &[usize]) -> Command + Sync);
 
-/// What became of a parcel in one round.
+struct Call<'a> {
+    topology: &'a Arc<Topology>,
+    purpose: Purpose<'a>,
+    build: Build<'a>,
+    /// Each request's main key.
+    keys: Vec<&'a str>,
+}
+
+/// The requests that share one command.
+struct Group {
+    slot: u16,
+    requests: Vec<usize>,
+    /// Where the cluster has sent it.
+    redirect: Option<Arc<Node>>,
+    is_asking: bool,
+    with_source: bool,
+}
+
+/// What became of a group in one round.
 enum Outcome {
     Answered(Vec<Result<Value>>),
     Failed(Error),
@@ -77,224 +69,303 @@ enum Outcome {
     Refused(String),
 }
 
-impl Router {
-    pub(super) fn new(topology: Arc<Topology>) -> Self {
-        let lease = topology.common.lease;
-        let ack_time = (lease / 10).clamp(Duration::from_millis(250), Duration::from_secs(1));
-        Self { topology, ack_time }
+/// Sends requests, given by their main keys. One that comes as an error keeps it as its result.
+pub(super) async fn send<'a>(
+    topology: &'a Arc<Topology>,
+    purpose: Purpose<'a>,
+    requests: Vec<Result<&'a str>>,
+    build: Build<'a>,
+) -> Vec<Result<Value>> {
+    let mut groups = BTreeMap::<_, Vec<usize>>::new();
+    let (mut keys, mut results) = (Vec::new(), Vec::new());
+    for (index, key) in requests.into_iter().enumerate() {
+        if let Ok(key) = key {
+            let apart = if let Purpose::Records = purpose { index } else { 0 };
+            groups.entry((apart, topology.slot(key))).or_default().push(index);
+        }
+        keys.push(*key.as_ref().unwrap_or(&""));
+        results.push(key.map(|_| Value::Nil));
+    }
+    let groups = groups.into_iter().map(|((_, slot), requests)| Group::new(slot, requests));
+    let groups = groups.collect();
+    Call { topology, purpose, build, keys }.run(groups, results).await
+}
+
+impl Purpose<'_> {
+    fn asks_for_grant(self, index: usize) -> bool {
+        matches!(self, Self::Tickets(asks) if asks(index))
     }
 
-    /// Sends requests, given by their slots, with one command for all those of a slot.
-    pub(super) async fn send_batched(
-        &self,
-        errand: &Errand<'_>,
-        slots: impl Iterator<Item = Result<u16>>,
-        build: Build<'_>,
-    ) -> Vec<Result<Value>> {
-        let mut by_slot = BTreeMap::<u16, Vec<usize>>::new();
-        let results = slots.enumerate().map(|(index, slot)| {
-            by_slot.entry(slot?).or_default().push(index);
-            Ok(Value::Nil)
-        });
-        let results = results.collect();
-        let parcels = by_slot.into_iter().map(|(slot, requests)| Parcel::new(slot, requests));
-        self.deliver(errand, parcels.collect(), results, build).await
+    /// Whether a result counts only once the replicas have it.
+    fn needs_acks(self, result: &Value) -> bool {
+        match (self, result) {
+            (Self::Read, _) => false,
+            // A failover could take back a replay.
+            (Self::Records, Value::BulkString(_)) => true,
+            // A token, or a yes. A renewal that only a cut-off primary has would let its holder
+            // overlap the next primary's. A release is safe to lose: the next grant waits itself.
+            _ => matches!(result, Value::Int(1..)),
+        }
     }
+}
 
-    /// Sends requests, given by their slots, with a command for each.
-    pub(super) async fn send_each(
+impl Call<'_> {
+    /// Every request is in one group until it has its result, which replaces the one given.
+    async fn run(
         &self,
-        errand: &Errand<'_>,
-        slots: &[u16],
-        build: &(dyn Fn(&Node, usize) -> Command + Sync),
-    ) -> Vec<Result<Value>> {
-        let build = &|node: &Node, _, indices: &[usize]| build(node, indices[0]);
-        let parcels = slots.iter().enumerate().map(|(index, slot)| Parcel::new(*slot, vec![index]));
-        self.deliver(errand, parcels.collect(), vec![Ok(Value::Nil); slots.len()], build).await
-    }
-
-    /// Every request is in one parcel until it has its result, which replaces the one given.
-    async fn deliver(
-        &self,
-        errand: &Errand<'_>,
-        mut parcels: Vec<Parcel>,
+        mut groups: Vec<Group>,
         mut results: Vec<Result<Value>>,
-        build: Build<'_>,
     ) -> Vec<Result<Value>> {
+        let mut pauses = None;
         for round in 1..=ROUNDS {
-            let mut loads: Vec<(Arc<Node>, Vec<Parcel>)> = Vec::new();
-            for parcel in parcels.drain(..) {
-                match self.node_for(&parcel) {
-                    Err(error) => parcel.fail(&error, &mut results),
-                    Ok(node) => match loads.iter_mut().find(|load| Arc::ptr_eq(&load.0, &node)) {
-                        Some((_, load)) => load.push(parcel),
-                        None => loads.push((node, vec![parcel])),
+            let mut by_node: Vec<(Arc<Node>, Vec<Group>)> = Vec::new();
+            for group in groups.drain(..) {
+                match group.redirect.clone().map_or_else(|| self.topology.node_for(group.slot), Ok)
+                {
+                    Err(error) => group.fail(&error, &mut results),
+                    Ok(node) => match by_node.iter_mut().find(|it| Arc::ptr_eq(&it.0, &node)) {
+                        Some((_, others)) => others.push(group),
+                        None => by_node.push((node, vec![group])),
                     },
                 }
             }
-            let visits = loads.iter().map(|(node, load)| self.visit(errand, node, load, build));
-            let outcomes = join_all(visits).await;
+            let outcomes = join_all(by_node.iter().map(|it| self.send_to(&it.0, &it.1))).await;
 
-            let mut migrating = false;
-            for ((node, load), outcomes) in loads.into_iter().zip(outcomes) {
-                for (parcel, outcome) in load.into_iter().zip(outcomes) {
+            let mut is_migrating = false;
+            for ((node, sent), outcomes) in by_node.into_iter().zip(outcomes) {
+                for (group, outcome) in sent.into_iter().zip(outcomes) {
                     match outcome {
-                        Outcome::Answered(values) => parcel.answer(values, &mut results),
-                        Outcome::Failed(error) => parcel.fail(&error, &mut results),
+                        Outcome::Answered(values) => group.answer(values, &mut results),
+                        Outcome::Failed(error) => group.fail(&error, &mut results),
                         Outcome::Refused(text) => {
-                            migrating |= text.starts_with("TRYAGAIN");
-                            parcel.fail(&self.error_of(&text), &mut results);
-                            parcels.extend(self.try_otherwise(parcel, &text, &node));
+                            is_migrating |= text.starts_with("TRYAGAIN");
+                            group.fail(&self.error_of(&text, &node), &mut results);
+                            groups.extend(self.retry(group, &text, &node));
                         }
                     }
                 }
             }
-            if parcels.is_empty() || round == ROUNDS {
+            if groups.is_empty() || round == ROUNDS {
                 break;
             }
             // The renewals of other slots must not wait for this one.
-            if migrating && errand.duty != Duty::Renew {
-                tokio::time::sleep(FIRST_PAUSE * (1 << round)).await;
+            if is_migrating && !matches!(self.purpose, Purpose::Renewals) {
+                let pauses = pauses.get_or_insert_with(|| backoff(LONGEST_PAUSE).build());
+                sleep(pauses.next().unwrap_or(LONGEST_PAUSE)).await;
             }
         }
         results
     }
 
-    fn node_for(&self, parcel: &Parcel) -> Result<Arc<Node>> {
-        match &parcel.detour {
-            Some(detour) => Ok(detour.node.clone()),
-            None => self.topology.node_for(parcel.slot),
+    fn error_of(&self, text: &str, node: &Node) -> Error {
+        match error::code(text) {
+            "MOVED" | "CROSSSLOT" if !self.topology.is_cluster() => {
+                error::part_of_a_cluster(&node.address)
+            }
+            _ => error::of_reply(text),
         }
     }
 
-    fn error_of(&self, text: &str) -> Error {
-        let is_for_a_cluster = text.starts_with("MOVED") || text.starts_with("CROSSSLOT");
-        if is_for_a_cluster && !self.topology.is_cluster() {
-            return Error::invalid("this server is part of a cluster: use redis+cluster://");
-        }
-        error::of_reply(text)
-    }
-
-    /// The parcels to send next, after `node` has answered this one with an error.
-    fn try_otherwise(&self, mut parcel: Parcel, text: &str, node: &Node) -> Vec<Parcel> {
-        let mut words = text.split(' ');
-        let code = words.next().unwrap_or_default();
+    /// The groups to send next, after `node` has answered this one with an error.
+    fn retry(&self, mut group: Group, text: &str, node: &Node) -> Vec<Group> {
+        let code = error::code(text);
         if matches!(code, "MOVED" | "CLUSTERDOWN" | "READONLY") {
-            self.topology.common.doubt.notify_one();
+            self.topology.common.stale_routes.notify_one();
         }
+        // The permits of one name must join together, so they are never parted.
+        let names = group.requests.chunk_by(|a, b| self.keys[*a] == self.keys[*b]);
         match code {
             "NOSCRIPT" => {
                 // Behind a proxy, this may be the only sign of a restart.
-                node.doubt();
-                parcel.with_source = true;
+                node.request_info();
+                group.with_source = true;
             }
             "MOVED" | "ASK" if self.topology.is_cluster() => {
-                let target = words.nth(1).and_then(|target| target.rsplit_once(':'));
+                let target = text.split(' ').nth(2).and_then(|target| target.rsplit_once(':'));
                 let Some((host, Ok(port))) = target.map(|(host, port)| (host, port.parse())) else {
                     return Vec::new();
                 };
                 let node = self.topology.node_at(Address::announced(host, port, &node.address));
-                parcel.detour = Some(Detour { node, asking: code == "ASK" });
+                (group.redirect, group.is_asking) = (Some(node), code == "ASK");
             }
-            // The cause may be the keys of just one request.
-            "NOPERM" | "TRYAGAIN" if parcel.requests.len() > 1 => {
-                let alone = |index| Parcel::new(parcel.slot, vec![index]);
-                return parcel.requests.iter().copied().map(alone).collect();
+            // The cause may be the keys of just one name.
+            "NOPERM" | "TRYAGAIN" if names.clone().count() > 1 => {
+                return names.map(|requests| Group::new(group.slot, requests.to_vec())).collect();
             }
-            "TRYAGAIN" => parcel.detour = None,
+            "TRYAGAIN" => (group.redirect, group.is_asking) = (None, false),
             _ => return Vec::new(),
         }
-        vec![parcel]
+        vec![group]
     }
 
-    /// One round trip to one node, and a second if replicas have to acknowledge it.
-    async fn visit(
-        &self,
-        errand: &Errand<'_>,
-        node: &Arc<Node>,
-        load: &[Parcel],
-        build: Build<'_>,
-    ) -> Vec<Outcome> {
-        if !matches!(errand.purpose, Purpose::Survey) {
-            monitor::keep(&self.topology, node);
+    async fn send_to(&self, node: &Arc<Node>, groups: &[Group]) -> Vec<Outcome> {
+        if !matches!(self.purpose, Purpose::Read) {
+            monitor::keep(self.topology, node);
         }
-        let by = |line| async move {
-            let connection = node.connection(line).await?;
-            let mut outcomes = match errand.purpose {
-                Purpose::Change(asks) => self.change(node, &connection, load, build, asks).await?,
-                _ => exchange(node, &connection, load.iter(), build, None).await?,
-            };
-            if node.acks() > 0
-                && unacknowledged(&mut outcomes, errand).next().is_some()
-                && let Err(error) = self.await_replicas(node, &connection, line).await
-            {
-                unacknowledged(&mut outcomes, errand).for_each(|value| *value = Err(error.clone()));
-            }
-            // Last, since the number of replicas to wait for was that of the newest server.
-            node.check_epoch(&connection)?;
-            Ok(outcomes)
+        let send_as = |role| async move {
+            let (connection, own_failed) = node.connection_or_spare(role).await?;
+            self.send_on(node, &connection, groups, own_failed).await
         };
-        let visited = if errand.duty == Duty::Renew && node.ready(Duty::Renew).is_none() {
-            let target = node.clone();
-            let open = async move { target.connection(Duty::Renew).await.map(drop) };
+        let outcomes = match self.purpose {
             // Boxed, to keep the future of every request small.
-            Box::pin(node.opener.renew(open, by(Duty::Renew), by(Duty::Work))).await
-        } else {
-            by(errand.duty).await
+            Purpose::Renewals => Box::pin(node.renew(send_as)).await,
+            Purpose::Tickets(_) => send_as(Role::Tickets).await,
+            _ => send_as(Role::Other).await,
         };
-        visited.unwrap_or_else(|error: Error| {
-            load.iter().map(|_| Outcome::Failed(error.clone())).collect()
+        outcomes.unwrap_or_else(|error: Error| {
+            groups.iter().map(|_| Outcome::Failed(error.clone())).collect()
         })
     }
 
-    /// An exchange that leaves out stranded slots, and withholds grants that do not count.
+    /// One round trip, and a second if replicas have to acknowledge it.
+    async fn send_on(
+        &self,
+        node: &Node,
+        connection: &Connection,
+        groups: &[Group],
+        own_failed: Option<Error>,
+    ) -> Result<Vec<Outcome>> {
+        let mut outcomes = match self.purpose {
+            Purpose::Renewals | Purpose::Read => {
+                self.exchange(node, connection, groups.iter().collect(), None).await?
+            }
+            _ => self.change(node, connection, groups, own_failed).await?,
+        };
+        let mut unacknowledged = Vec::new();
+        if node.acks() > 0 {
+            unacknowledged.extend(outcomes.iter_mut().flat_map(Outcome::values));
+            unacknowledged.retain(|it| it.as_ref().is_ok_and(|it| self.purpose.needs_acks(it)));
+        }
+        if !unacknowledged.is_empty()
+            && let Err(error) = self.await_replicas(node, connection).await
+        {
+            unacknowledged.into_iter().for_each(|value| *value = Err(error.clone()));
+        }
+        // Last, since the number of replicas to wait for was that of the newest server.
+        node.check_epoch(connection)?;
+        Ok(outcomes)
+    }
+
+    /// An exchange that leaves out half-moved slots, and withholds grants that do not count. None
+    /// does on a spare connection, since only opening the usual one shows every restart.
     async fn change(
         &self,
         node: &Node,
         connection: &Connection,
-        load: &[Parcel],
-        build: Build<'_>,
-        asks: &(dyn Fn(usize) -> bool + Sync),
+        groups: &[Group],
+        own_failed: Option<Error>,
     ) -> Result<Vec<Outcome>> {
-        checks::vet(&self.topology, node, connection).await?;
-        let check = |parcel: &Parcel| {
-            if parcel.requests.iter().all(|&index| asks(index)) {
-                node.check_before_asking()?;
+        checks::run_due(self.topology, node, connection).await?;
+        let asks = |index: &usize| self.purpose.asks_for_grant(*index);
+        let check = |group: &Group| {
+            if group.requests.iter().all(asks) {
+                own_failed.clone().map_or_else(|| node.check_before_asking(), Err)?;
             }
-            node.state().condition.check_slot(parcel.slot, &node.address)
+            node.state().health.check_slot(group.slot, &node.address)
         };
-        let checks: Vec<_> = load.iter().map(check).collect();
-        let sent: Vec<_> =
-            load.iter().zip(&checks).filter(|it| it.1.is_ok()).map(|it| it.0).collect();
-        let look = node.look_for(load.iter().flat_map(|it| &it.requests).any(|&index| asks(index)));
-        let mut answers =
-            exchange(node, connection, sent.into_iter(), build, look).await?.into_iter();
+        let checks: Vec<_> = groups.iter().map(check).collect();
+        let sent = groups.iter().zip(&checks).filter(|it| it.1.is_ok()).map(|it| it.0).collect();
+        let info = node.info_request(groups.iter().flat_map(|it| &it.requests).any(asks));
+        let mut answers = self.exchange(node, connection, sent, info).await?.into_iter();
 
-        let unfit = node.state().condition.check_grant(&node.address, Instant::now()).err();
-        let outcomes = load.iter().zip(checks).map(|(parcel, check)| {
+        let unfit = node.state().health.check_grant(&node.address, Instant::now()).err();
+        let unfit = own_failed.or(unfit);
+        let outcomes = groups.iter().zip(checks).map(|(group, check)| {
             let answer = check.and_then(|()| answers.next().ok_or_else(error::unexpected));
             let mut outcome = answer.unwrap_or_else(Outcome::Failed);
-            if let (Outcome::Answered(values), Some(error)) = (&mut outcome, &unfit) {
-                let asking = values.iter_mut().zip(&parcel.requests).filter(|it| asks(*it.1));
-                asking.for_each(|(value, _)| *value = Err(error.clone()));
+            if let Some(error) = &unfit {
+                let asking = outcome.values().iter_mut().zip(&group.requests);
+                asking.filter(|it| asks(it.1)).for_each(|it| *it.0 = Err(error.clone()));
             }
             outcome
         });
         Ok(outcomes.collect())
     }
 
-    async fn await_replicas(&self, node: &Node, connection: &Connection, duty: Duty) -> Result<()> {
+    async fn exchange(
+        &self,
+        node: &Node,
+        connection: &Connection,
+        groups: Vec<&Group>,
+        info: Option<InfoRequest<'_>>,
+    ) -> Result<Vec<Outcome>> {
+        if groups.is_empty() {
+            return Ok(Vec::new());
+        }
+        // There, a round trip for NOSCRIPT could cost a lock.
+        let is_slow = connection.round_trip > self.topology.common.lease / 10;
+        let mut pipeline = Pipeline::with_capacity(groups.len() + 1);
+        // The text is sent once. The commands behind it then find the script by its digest.
+        let mut source_sent = false;
+        for group in &groups {
+            if group.is_asking {
+                pipeline.cmd("ASKING");
+            }
+            let (command, script) = (self.build)(node, group.slot, &group.requests);
+            let unknown = script.filter(|script| {
+                !source_sent
+                    && (group.with_source || is_slow && connection.is_first_use(&script.digest))
+            });
+            source_sent |= unknown.is_some();
+            pipeline.add_command(unknown.map(|it| it.with_source(&command)).unwrap_or(command));
+        }
+        if let Some(info) = &info {
+            pipeline.add_command(info.command());
+        }
+
+        let mut replies = connection.exchange(&pipeline, pipeline.len()).await?.into_iter();
+        node.check_epoch(connection)?;
+        if let Some(info) = info {
+            info.answered(replies.next_back().ok_or_else(error::unexpected)?)?;
+        }
+        let outcome = |group: &&Group| match replies.nth(group.is_asking.into()) {
+            Some(Value::ServerError(error)) => Outcome::Refused(error::text_of(&error)),
+            Some(value) if matches!(self.purpose, Purpose::Records) => {
+                Outcome::Answered(vec![Ok(value)])
+            }
+            Some(value @ Value::Int(_)) if group.requests.len() == 1 => {
+                Outcome::Answered(vec![Ok(value)])
+            }
+            Some(Value::Array(values)) if values.len() == group.requests.len() => {
+                Outcome::Answered(values.into_iter().map(Ok).collect())
+            }
+            _ => Outcome::Failed(error::unexpected()),
+        };
+        let outcomes: Vec<_> = groups.iter().map(outcome).collect();
+        // Behind a name or a proxy, a new connection may reach the new primary.
+        if outcomes.iter().any(|outcome| self.is_from_a_replica(outcome)) {
+            connection.retire();
+        }
+        Ok(outcomes)
+    }
+
+    fn is_from_a_replica(&self, outcome: &Outcome) -> bool {
+        let says_so = |text: &str| error::code(text) == "READONLY";
+        match outcome {
+            Outcome::Refused(text) => says_so(text),
+            // A record is the user's text, and not an error's.
+            Outcome::Answered(values) if !matches!(self.purpose, Purpose::Records) => {
+                values.iter().flatten().any(|value| {
+                    matches!(value, Value::BulkString(it) if str::from_utf8(it).is_ok_and(says_so))
+                })
+            }
+            _ => false,
+        }
+    }
+
+    async fn await_replicas(&self, node: &Node, connection: &Connection) -> Result<()> {
+        // Less than the driver gives a call.
+        let time = (self.topology.common.lease / 10).as_millis().clamp(250, 1000);
         // Nothing waits behind a renewal, and giving up on a slow replica would lose the lock.
-        let turns = if duty == Duty::Renew { 4 } else { 1 };
-        let is_unaided = self.topology.finds_replicas_unaided();
+        let turns = if let Purpose::Renewals = self.purpose { 4 } else { 1 };
+        let is_detected = self.topology.detects_replicas();
         let mut acks = 0;
         for _ in 0..turns {
             let asked = node.acks();
-            let wait = redis::cmd("WAIT").arg(asked).arg(self.ack_time.as_millis()).take();
-            acks = match connection.query::<u16>(&wait).await {
+            acks = match connection.query(redis::cmd("WAIT").arg(asked).arg(time)).await {
                 Ok(acks) => acks,
                 // Nobody has asked for replicas, and the server or the user cannot have them.
-                Err(error) if is_unaided && !error.is_outage() => {
+                Err(error) if is_detected && !error.is_outage() => {
                     tracing::warn!(%error, "a failover can lose locks, since WAIT is refused");
                     node.state().replication.cannot_wait = true;
                     return Ok(());
@@ -304,118 +375,39 @@ impl Router {
                 }
                 Err(error) => return Err(error),
             };
-            node.state().replication.tally.acknowledged(acks, asked, Instant::now());
-            // The primary may have been excused meanwhile.
+            node.state().replication.ack_count.acknowledged(acks, asked, Instant::now());
+            // The wait may have been waived meanwhile.
             if acks >= node.acks() {
                 return Ok(());
             }
-            node.doubt();
-            self.topology.common.doubt.notify_one();
+            node.request_info();
+            self.topology.common.stale_routes.notify_one();
             // Behind a name or a proxy, a new connection may reach a new primary.
-            if is_unaided {
+            if is_detected {
                 connection.retire();
-                node.retire(Duty::Work);
+                node.retire(Role::Tickets);
             }
         }
         Err(Error::unreachable(format_args!(
-            "{acks} of the {} replicas needed acknowledged within {:?}",
+            "{acks} of the {} replicas needed acknowledged within {} ms",
             node.acks().max(1),
-            turns * self.ack_time
+            turns * time
         )))
     }
 }
 
-async fn exchange<'a>(
-    node: &Node,
-    connection: &Connection,
-    load: impl ExactSizeIterator<Item = &'a Parcel> + Clone,
-    build: Build<'_>,
-    look: Option<Look<'_>>,
-) -> Result<Vec<Outcome>> {
-    let mut pipeline = Pipeline::with_capacity(load.len() + 1);
-    let mut is_batch = Vec::with_capacity(load.len());
-    // The text is sent once. The commands behind it then find the script by its digest.
-    let mut source_sent = false;
-    for parcel in load.clone() {
-        if parcel.is_asking() {
-            pipeline.cmd("ASKING");
-        }
-        let command = build(node, parcel.slot, &parcel.requests);
-        is_batch.push(matches!(command, Command::Batch(..)));
-        pipeline.add_command(match command {
-            Command::Batch(script, call) | Command::Script(script, call)
-                if parcel.with_source && !source_sent =>
-            {
-                source_sent = true;
-                script.with_source(&call)
-            }
-            Command::Batch(_, call) | Command::Script(_, call) | Command::Plain(call) => call,
-        });
-    }
-
-    if pipeline.is_empty() {
-        return Ok(Vec::new());
-    }
-    if let Some(look) = &look {
-        pipeline.add_command(look.command());
-    }
-
-    let mut replies = connection.exchange(&pipeline, pipeline.len()).await?.into_iter();
-    node.check_epoch(connection)?;
-    if let Some(look) = look {
-        look.answered(replies.next_back().ok_or_else(error::unexpected)?)?;
-    }
-    let outcomes =
-        load.zip(is_batch).map(|(parcel, is_batch)| match replies.nth(parcel.is_asking().into()) {
-            Some(Value::ServerError(error)) => Outcome::Refused(error::text_of(&error)),
-            Some(value) if !is_batch => Outcome::Answered(vec![Ok(value)]),
-            Some(value @ Value::Int(_)) if parcel.requests.len() == 1 => {
-                Outcome::Answered(vec![Ok(value)])
-            }
-            Some(Value::Array(values)) if values.len() == parcel.requests.len() => {
-                Outcome::Answered(values.into_iter().map(Ok).collect())
-            }
-            _ => Outcome::Failed(error::unexpected()),
-        });
-    let outcomes: Vec<_> = outcomes.collect();
-    // Behind a name or a proxy, a new connection may reach the new primary.
-    if outcomes.iter().any(Outcome::is_from_a_replica) {
-        connection.retire();
-    }
-    Ok(outcomes)
-}
-
-fn unacknowledged<'a>(
-    outcomes: &'a mut [Outcome],
-    errand: &Errand<'_>,
-) -> impl Iterator<Item = &'a mut Result<Value>> + use<'a> {
-    let needs_acks = errand.needs_acks;
-    let answers = outcomes.iter_mut().filter_map(|outcome| match outcome {
-        Outcome::Answered(values) => Some(values),
-        _ => None,
-    });
-    answers.flatten().filter(move |value| value.as_ref().is_ok_and(needs_acks))
-}
-
 impl Outcome {
-    fn is_from_a_replica(&self) -> bool {
+    fn values(&mut self) -> &mut [Result<Value>] {
         match self {
-            Self::Refused(text) => text.starts_with("READONLY"),
-            Self::Answered(values) => values.iter().any(
-                |value| matches!(value, Ok(Value::BulkString(text)) if text.starts_with(b"READONLY")),
-            ),
-            Self::Failed(_) => false,
+            Self::Answered(values) => values,
+            _ => &mut [],
         }
     }
 }
 
-impl Parcel {
+impl Group {
     fn new(slot: u16, requests: Vec<usize>) -> Self {
-        Self { slot, requests, detour: None, with_source: false }
-    }
-
-    fn is_asking(&self) -> bool {
-        self.detour.as_ref().is_some_and(|detour| detour.asking)
+        Self { slot, requests, redirect: None, is_asking: false, with_source: false }
     }
 
     fn answer(&self, values: Vec<Result<Value>>, results: &mut [Result<Value>]) {

@@ -46,14 +46,20 @@ impl Script {
 
     /// A call by digest, to which the caller adds so many keys and then the arguments.
     pub(super) fn call(&self, keys: usize) -> Cmd {
+        self.call_by("EVALSHA", keys)
+    }
+
+    /// The same by `EVALSHA` or `EVALSHA_RO`.
+    pub(super) fn call_by(&self, verb: &str, keys: usize) -> Cmd {
         let mut command = Cmd::with_capacity(4 + keys * 4, 128 + keys * 96);
-        command.arg("EVALSHA").arg(self.digest.as_str()).arg(keys);
+        command.arg(verb).arg(self.digest.as_str()).arg(keys);
         command
     }
 
     /// The same call with the script's text, which also leaves it with the server.
     pub(super) fn with_source(&self, call: &Cmd) -> Cmd {
-        let mut command = redis::cmd("EVAL");
+        let is_read_only = matches!(call.args_iter().next(), Some(Arg::Simple(b"EVALSHA_RO")));
+        let mut command = redis::cmd(if is_read_only { "EVAL_RO" } else { "EVAL" });
         command.arg(self.source);
         for argument in call.args_iter().skip(2) {
             if let Arg::Simple(bytes) = argument {

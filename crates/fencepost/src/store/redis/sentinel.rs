@@ -3,13 +3,13 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
+use redis::{Pipeline, Value};
 use tokio::time::Instant;
 
 use super::cluster_nodes::oldest_of_majority;
-use super::connection::Connection;
+use super::dialer::Address;
 use super::error::{self, has_error, parse};
-use super::replication::Verdict;
-use super::settings::Address;
+use super::replication::ReplicaReport;
 use super::topology::Shard;
 use crate::base::error::{Error, Result};
 
@@ -20,20 +20,24 @@ const SURELY_MS: u64 = 2000;
 /// A primary, a replica or another sentinel.
 type Peer = HashMap<String, String>;
 
-/// The shard, and whether the sentinel has a quorum.
-pub(super) async fn ask(
-    connection: &Connection,
-    address: &Address,
-    master: &str,
-    caught_up: bool,
-) -> Result<(Shard, bool)> {
+pub(super) fn questions(master: &str) -> Pipeline {
     let mut questions = redis::pipe();
     for question in ["get-master-addr-by-name", "master", "replicas", "ckquorum", "sentinels"] {
         questions.cmd("SENTINEL").arg(question).arg(master);
     }
-    let asked_at = Instant::now();
+    questions
+}
+
+/// The shard, and whether the sentinel has a quorum, from its replies to the [`questions`].
+pub(super) fn read(
+    replies: Vec<Value>,
+    asked_at: Instant,
+    address: &Address,
+    master: &str,
+    caught_up: bool,
+) -> Result<(Shard, bool)> {
     let [primary, summary, replicas, quorum, sentinels] =
-        connection.exchange(&questions, 5).await?.try_into().map_err(|_| error::unexpected())?;
+        replies.try_into().map_err(|_| error::unexpected())?;
     if has_error(&primary, "unknown command") {
         return Err(Error::invalid(format!("{address} is not a sentinel")));
     }
@@ -48,12 +52,12 @@ pub(super) async fn ask(
     // One with `replica-announced no` is counted but not listed, and can be promoted all the same.
     let replicas = parse::<Vec<Peer>>(replicas).ok();
     let replicas = replicas.filter(|all| number(&summary, "num-slaves") == Some(all.len() as u64));
-    let verdict = match &replicas {
-        Some(all) if all.is_empty() => Verdict::Gone,
-        _ if !is_informed => Verdict::Unknown,
-        Some(all) if all.iter().all(is_down) => Verdict::Gone,
-        Some(all) if all.iter().all(is_behind) => Verdict::Behind,
-        _ => Verdict::Following,
+    let report = match &replicas {
+        Some(all) if all.is_empty() => ReplicaReport::Gone,
+        _ if !is_informed => ReplicaReport::Unknown,
+        Some(all) if all.iter().all(is_down) => ReplicaReport::Gone,
+        Some(all) if all.iter().all(is_behind) => ReplicaReport::Behind,
+        _ => ReplicaReport::Following,
     };
     let sentinels = parse::<Vec<Peer>>(sentinels).ok();
     let can_confirm = sentinels.is_some() && (is_quorate || !has_quorum);
@@ -67,7 +71,7 @@ pub(super) async fn ask(
     let candidates = number(&summary, "num-slaves").filter(|_| can_confirm);
     let candidates = candidates.and_then(|all| all.saturating_sub(lost).try_into().ok());
     let confirmed_at = age.and_then(|age| asked_at.checked_sub(Duration::from_millis(age)));
-    let shard = Shard::whole(Address::announced(&host, port, address), verdict);
+    let shard = Shard::whole(Address::announced(&host, port, address), report);
     Ok((Shard { candidates, confirmed_at, ..shard }, has_quorum))
 }
 

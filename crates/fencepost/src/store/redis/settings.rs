@@ -1,13 +1,11 @@
 //! What a Redis URL asks for.
 
-use std::fmt;
-
-use super::connection::Dialer;
-use super::tls;
+use super::dialer::{Address, Dialer};
 use crate::base::error::{Error, Result};
-use crate::store::StoreUrl;
+use crate::store::tls::{self, Tls};
+use crate::store::{Access, StoreUrl};
 
-const OPTIONS: [&str; 6] = ["layout", "replicas", "ignore_data_loss", "ca", "cert", "key"];
+const OPTIONS: [&str; 3] = ["layout", "replicas", "ignore_data_loss"];
 const SENTINEL_OPTIONS: [&str; 2] = ["sentinel_user", "sentinel_password"];
 
 pub(super) struct Settings {
@@ -21,7 +19,6 @@ pub(super) struct Settings {
     pub ignore_data_loss: bool,
 }
 
-#[derive(Clone)]
 pub(super) enum Deployment {
     Single,
     Sentinel { master: String, dialer: Dialer },
@@ -42,24 +39,19 @@ pub(super) enum Replicas {
     Auto,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(super) struct Address {
-    pub host: String,
-    pub port: u16,
-}
-
 impl Settings {
-    pub(super) fn parse(mut url: StoreUrl) -> Result<Self> {
+    pub(super) fn parse(mut url: StoreUrl, access: Access) -> Result<Self> {
         let scheme = url.scheme.clone();
         let (transport, form) = scheme.split_once('+').unwrap_or((&scheme, ""));
         let mut dialer = Dialer {
-            tls: tls::configure(&mut url, transport == "rediss")?,
+            tls: Tls::from_url(&mut url, &access, transport == "rediss")?,
             user: url.user.take(),
             password: url.password.take(),
+            access,
             database: 0,
         };
         let path = url.path.trim_matches('/').to_owned();
-        let mut known = OPTIONS.to_vec();
+        let mut known = [&OPTIONS[..], &tls::OPTIONS].concat();
         let (deployment, database, port) = match form {
             "sentinel" => {
                 let (master, database) = path.split_once('/').unwrap_or((&path, ""));
@@ -69,10 +61,22 @@ impl Settings {
             "cluster" => (Deployment::Cluster, path.as_str(), 6379),
             _ => (Deployment::Single, path.as_str(), 6379),
         };
-        dialer.database = parse_database(database, &deployment)?;
-        let layout = parse_layout(url.take_option("layout")?)?;
-        let replicas = parse_replicas(url.take_option("replicas")?)?;
-        let ignore_data_loss = parse_ignore_data_loss(url.take_option("ignore_data_loss")?)?;
+        if !database.is_empty() {
+            dialer.database = database.parse().map_err(|_| {
+                Error::invalid(format!("{database:?} in the store URL is not a database number"))
+            })?;
+        }
+        let layout = option(&mut url, "layout", "plain or redisson", |text| match text {
+            None | Some("plain") => Some(Layout::Plain),
+            Some(text) => (text == "redisson").then_some(Layout::Redisson),
+        })?;
+        let replicas = option(&mut url, "replicas", "a number, or auto", |text| match text {
+            None | Some("auto") => Some(Replicas::Auto),
+            Some(text) => text.parse().ok().map(Replicas::Exactly),
+        })?;
+        let ignore_data_loss = option(&mut url, "ignore_data_loss", "true or false", |text| {
+            text.unwrap_or("false").parse().ok()
+        })?;
         url.refuse_other_options(&known)?;
 
         let hosts = url.hosts.into_iter();
@@ -105,67 +109,21 @@ fn sentinel(url: &mut StoreUrl, master: &str, data: &Dialer) -> Result<Deploymen
         tls: data.tls.clone(),
         user: url.take_option("sentinel_user")?,
         password: url.take_option("sentinel_password")?,
-        database: 0,
+        ..Dialer::default()
     };
     Ok(Deployment::Sentinel { master: master.to_owned(), dialer })
 }
 
-fn parse_database(text: &str, deployment: &Deployment) -> Result<u32> {
-    match (text, text.parse(), deployment) {
-        ("", ..) => Ok(0),
-        (_, Ok(1..), Deployment::Cluster) => {
-            Err(Error::invalid("a Redis cluster has only database 0: remove the URL's path"))
-        }
-        (_, Ok(number), _) => Ok(number),
-        _ => Err(Error::invalid(format!("{text:?} in the store URL is not a database number"))),
-    }
-}
-
-fn parse_layout(given: Option<String>) -> Result<Layout> {
-    match given.map(|text| text.trim().to_ascii_lowercase()).as_deref() {
-        None | Some("plain") => Ok(Layout::Plain),
-        Some("redisson") => Ok(Layout::Redisson),
-        Some(other) => {
-            Err(Error::invalid(format!("unknown layout {other:?}: use plain or redisson")))
-        }
-    }
-}
-
-fn parse_replicas(given: Option<String>) -> Result<Replicas> {
-    match given.map(|text| text.trim().to_ascii_lowercase()).as_deref() {
-        None | Some("auto") => Ok(Replicas::Auto),
-        Some(text) => text.parse().map(Replicas::Exactly).map_err(|_| {
-            Error::invalid(format!("option replicas is {text:?}: give a number, or auto"))
-        }),
-    }
-}
-
-fn parse_ignore_data_loss(given: Option<String>) -> Result<bool> {
-    given.map_or(Ok(false), |text| {
-        text.trim().to_ascii_lowercase().parse().map_err(|_| {
-            Error::invalid(format!("option ignore_data_loss is {text:?}: give true or false"))
-        })
+fn option<T>(
+    url: &mut StoreUrl,
+    name: &str,
+    choices: &str,
+    parse: impl Fn(Option<&str>) -> Option<T>,
+) -> Result<T> {
+    let text = url.take_option(name)?.map(|text| text.trim().to_ascii_lowercase());
+    parse(text.as_deref()).ok_or_else(|| {
+        Error::invalid(format!("option {name} is {:?}: give {choices}", text.unwrap_or_default()))
     })
-}
-
-impl Address {
-    /// From a server's reply, where no host means that of the server itself.
-    pub(super) fn announced(host: &str, port: u16, by: &Self) -> Self {
-        let host = if matches!(host, "" | "?") { &by.host } else { host };
-        Self { host: host.trim_matches(['[', ']']).to_owned(), port }
-    }
-}
-
-impl fmt::Display for Address {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { host, port } = self;
-        let host_text = host.escape_debug();
-        if host.contains(':') {
-            write!(f, "[{host_text}]:{port}")
-        } else {
-            write!(f, "{host_text}:{port}")
-        }
-    }
 }
 
 #[cfg(test)]
@@ -176,7 +134,7 @@ mod tests {
     use crate::ErrorKind;
 
     fn parse(url: &str) -> Result<Settings> {
-        Settings::parse(StoreUrl::parse(url)?)
+        Settings::parse(StoreUrl::parse(url)?, Access::default())
     }
 
     #[test]
@@ -208,7 +166,7 @@ mod tests {
             ("rediss://a?cert=cert.pem", "key"),
             ("rediss://a?ca=/no/such.pem", "/no/such.pem"),
             ("redis+sentinel://a", "MASTER"),
-            ("redis+cluster://a/1", "database 0"),
+            ("redis+cluster://a/x", "database number"),
         ] {
             let error = parse(url).err().expect(url);
             assert_eq!(error.kind(), ErrorKind::Invalid, "{url}");
@@ -217,7 +175,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(super::super::seeded())]
+        #![proptest_config(testkit::seeded())]
 
         #[test]
         fn any_url_is_taken_or_refused_without_showing_its_password(

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use redis::{Cmd, Value};
 
-use super::node::{Duty, Node};
-use super::router::{Command, Errand, Purpose};
+use super::node::Node;
+use super::router::{self, Purpose};
 use super::settings::{Layout, Replicas};
 use super::{Redis, error, keys, monitor, scripts};
 use crate::base::error::{Error, ErrorKind, Result};
@@ -16,28 +16,15 @@ use crate::base::ticket::{Kind, Ticket, TicketId};
 use crate::base::token::Token;
 use crate::store::{Op, Renewal, Request, Standing};
 
-/// How often the first waiter looks at a foreign holder that announces no release.
-const SILENT_HOLDER_POLL: Duration = Duration::from_millis(100);
-/// The same behind Redisson, which announces most: not those of RFairLock and RSpinLock.
-const REDISSON_POLL: Duration = Duration::from_secs(1);
+/// How often the first waiter asks about a foreign holder. `SET NX` clients announce no release,
+/// nor do RFairLock and RSpinLock, which cannot be told from Redisson's other locks.
+const FOREIGN_POLL: Duration = Duration::from_millis(100);
 /// Without pub/sub, how long a waiter sleeps for each place that it is from the front.
-const DEAF_POLL: Duration = Duration::from_millis(20);
+const UNSUBSCRIBED_POLL: Duration = Duration::from_millis(20);
 
 const GONE: i64 = 0;
 const LEFT: i64 = -1;
 const BUSY: i64 = -2;
-
-/// A token, or the yes to a renewal or a revocation.
-fn is_positive(result: &Value) -> bool {
-    matches!(result, Value::Int(1..))
-}
-
-/// Like a release, an eviction is safe to lose: the grant that follows waits for the replicas itself.
-const BREAK: Errand =
-    Errand { duty: Duty::Other, purpose: Purpose::Change(&|_| false), needs_acks: is_positive };
-/// A renewal that only a cut-off primary has would let its holder overlap the next primary's.
-const RENEWAL: Errand =
-    Errand { duty: Duty::Renew, purpose: Purpose::Renewal, needs_acks: is_positive };
 
 impl Redis {
     pub(super) async fn apply_requests(&self, batch: &[Request]) -> Vec<Result<Standing>> {
@@ -49,16 +36,24 @@ impl Redis {
             let mut call =
                 self.apply_call(slot, requests.clone().map(|request| &request.ticket.name));
             requests.for_each(|request| self.write_request(&mut call, request));
-            Command::Batch(&scripts::APPLY, call)
+            (call, Some(&*scripts::APPLY))
         };
-        let asks = |index: usize| matches!(sorted[index].1.op, Op::Join { .. } | Op::Poll);
-        let slots = sorted.iter().enumerate().map(|(index, (_, request))| {
-            let slot = self.slot_of(&request.ticket.name)?;
-            if asks(index) { self.check_before_asking(slot) } else { Ok(slot) }
-        });
-        let work =
-            Errand { duty: Duty::Work, purpose: Purpose::Change(&asks), needs_acks: is_positive };
-        let results = self.router.send_batched(&work, slots, &build).await;
+        // A restart can bring back a ticket that was released, so moving one is like a grant.
+        let asks = |request: &Request| !matches!(request.op, Op::Leave | Op::Downgrade);
+        let mut keys = Vec::with_capacity(batch.len());
+        // One answer for all the permits of a name, which must join together.
+        for run in
+            sorted.chunk_by(|(_, a), (_, b)| a.ticket.name == b.ticket.name && asks(a) == asks(b))
+        {
+            let request = run[0].1;
+            let mut key = self.key_of(&request.ticket.name);
+            if asks(request) {
+                key = key.and_then(|key| self.check_before_asking(key));
+            }
+            keys.extend(std::iter::repeat_n(key, run.len()));
+        }
+        let asks = |index: usize| asks(sorted[index].1);
+        let results = router::send(&self.topology, Purpose::Tickets(&asks), keys, &build).await;
         let mut standings = vec![Ok(Standing::Gone); batch.len()];
         for (&(place, request), result) in sorted.iter().zip(results) {
             standings[place] = result.and_then(|result| self.standing(request, result));
@@ -71,24 +66,21 @@ impl Redis {
             let renewals = indices.iter().map(|&index| &batch[index]);
             let mut call = scripts::RENEW.call(2 * indices.len());
             write_keys(&mut call, renewals.clone().map(|renewal| &renewal.ticket.name));
-            for Renewal { ticket, lease, token, .. } in renewals {
+            for Renewal { ticket, lease, token, waited } in renewals {
                 call.arg(id_text(ticket.id).as_slice()).arg(millis(*lease));
-                match token {
-                    Some(token) => call.arg(i64::from(*token)),
-                    None => call.arg(""),
-                };
+                call.arg(token.map_or(0, i64::from));
+                call.arg(
+                    waited.map(|it| self.identity.describe_after(ticket, it)).unwrap_or_default(),
+                );
             }
-            Command::Batch(&scripts::RENEW, call)
+            (call, Some(&*scripts::RENEW))
         };
-        let slots =
-            batch.iter().map(|renewal| Ok(self.topology().slot(renewal.ticket.name.as_str())));
-        let results = self.router.send_batched(&RENEWAL, slots, &build).await;
-        let results = batch.iter().zip(results);
-        results
-            .map(|(renewal, result)| {
-                Ok(is_positive(&script_result(&renewal.ticket.name, result?)?))
-            })
-            .collect()
+        let keys = batch.iter().map(|renewal| Ok(renewal.ticket.name.as_str())).collect();
+        let results = router::send(&self.topology, Purpose::Renewals, keys, &build).await;
+        let is_renewed = |(renewal, result): (&Renewal, Result<Value>)| {
+            Ok(script_result(&renewal.ticket.name, result?)? == Value::Int(1))
+        };
+        batch.iter().zip(results).map(is_renewed).collect()
     }
 
     /// Sends `evict` or `revoke`, and answers whether the holder was there.
@@ -101,32 +93,32 @@ impl Redis {
         let build = |_: &Node, slot, _: &[usize]| {
             let mut call = self.apply_call(slot, [name].into_iter());
             call.arg(operation).arg(handle);
-            Command::Batch(&scripts::APPLY, call)
+            (call, Some(&*scripts::APPLY))
         };
-        let slots = [self.slot_of(name)].into_iter();
-        let result = self.router.send_batched(&BREAK, slots, &build).await.pop();
+        let keys = vec![self.key_of(name)];
+        let result = router::send(&self.topology, Purpose::Break, keys, &build).await.pop();
         Ok(script_result(name, result.ok_or_else(error::unexpected)??)? != Value::Int(GONE))
     }
 
     /// Keeps tickets out of a server whose grants would not count.
-    fn check_before_asking(&self, slot: u16) -> Result<u16> {
-        let node = self.topology().node_for(slot)?;
-        node.check_before_asking().inspect_err(|_| monitor::keep(&self.router.topology, &node))?;
-        Ok(slot)
+    fn check_before_asking<'a>(&self, key: &'a str) -> Result<&'a str> {
+        let node = self.topology.node_for(self.topology.slot(key))?;
+        node.check_before_asking().inspect_err(|_| monitor::keep(&self.topology, &node))?;
+        Ok(key)
     }
 
-    /// The slot of a name that may be locked here.
-    pub(super) fn slot_of(&self, name: &Name) -> Result<u16> {
+    /// The key of a name that may be locked here.
+    fn key_of<'a>(&self, name: &'a Name) -> Result<&'a str> {
         keys::check_not_redissons(name)?;
-        if self.topology().is_cluster() && self.layout_of(name) == Layout::Redisson {
+        if self.topology.is_cluster() && self.layout_of(name) == Layout::Redisson {
             keys::check_redisson_slot(name)?;
         }
-        Ok(self.topology().slot(name.as_str()))
+        Ok(name.as_str())
     }
 
     /// Java never takes a run-once lock, and each would leave a token counter behind.
     fn layout_of(&self, name: &Name) -> Layout {
-        match self.topology().settings().layout {
+        match self.topology.settings().layout {
             Layout::Redisson if !name.is_run_once() => Layout::Redisson,
             _ => Layout::Plain,
         }
@@ -134,7 +126,7 @@ impl Redis {
 
     /// A call of apply.lua, up to its first request.
     fn apply_call<'a>(&self, slot: u16, names: impl ExactSizeIterator<Item = &'a Name>) -> Cmd {
-        let topology = self.topology();
+        let topology = &self.topology;
         let on_cluster = topology.is_cluster();
         let mut call = scripts::APPLY.call(1 + 2 * names.len() + usize::from(on_cluster));
         if on_cluster {
@@ -152,8 +144,10 @@ impl Redis {
         call
     }
 
-    fn write_request(&self, call: &mut Cmd, Request { ticket, op, .. }: &Request) {
+    fn write_request(&self, call: &mut Cmd, Request { ticket, op, group, .. }: &Request) {
         call.arg(match op {
+            Op::Join { wait: true } if ticket.other_limits => "join_any_limit",
+            Op::Join { wait: false } if ticket.other_limits => "try_any_limit",
             Op::Join { wait: true } => "join",
             Op::Join { wait: false } => "try",
             Op::Poll => "poll",
@@ -165,6 +159,9 @@ impl Redis {
         if let Op::Join { .. } = op {
             call.arg(self.kind_text(ticket)).arg(millis(ticket.lease));
             call.arg(self.identity.describe(ticket));
+        } else if let Op::Move { from, token } = op {
+            call.arg(id_text(*from).as_slice()).arg(millis(ticket.lease));
+            call.arg(self.identity.describe(ticket)).arg(i64::from(*token)).arg(*group);
         }
     }
 
@@ -198,19 +195,19 @@ impl Redis {
                 let (ahead, expiry, foreign_type): (u32, i64, String) = error::parse(outlook)?;
                 let expiry = u64::try_from(expiry).ok().map(Duration::from_millis);
                 let hears = self.listener.hears();
+                if hears
+                    && foreign_type == "hash"
+                    && self.layout_of(&ticket.name) == Layout::Redisson
+                {
+                    self.listener.watch(ticket);
+                }
                 let poll = match foreign_type.as_str() {
                     "" if hears => Duration::MAX,
-                    "" => DEAF_POLL * ahead.saturating_add(1),
-                    "hash" if hears && self.layout_of(&ticket.name) == Layout::Redisson => {
-                        self.listener.watch(ticket);
-                        REDISSON_POLL
-                    }
-                    _ => SILENT_HOLDER_POLL,
+                    "" => UNSUBSCRIBED_POLL * ahead.saturating_add(1),
+                    _ => FOREIGN_POLL,
                 };
-                Ok(Standing::Waiting {
-                    recheck: lease::recheck(ticket.lease, expiry).min(poll),
-                    place: None,
-                })
+                let recheck = lease::recheck(ticket.lease, expiry).min(poll);
+                Ok(Standing::Waiting { recheck, place: None })
             }
         }
     }
@@ -239,6 +236,10 @@ pub(super) fn script_result(name: &Name, result: Value) -> Result<Value> {
                  was left alone: if it is a lock, delete it by hand with redis-cli DEL {name}"
             ),
         ),
+        Some(("READER", _)) => Error::invalid(format!(
+            "read lock {name} cannot be detached in Redisson's layout, where a Java reader's \
+             renewal would cut its time short: use the plain layout, or the write lock"
+        )),
         _ => error::of_reply(&text),
     })
 }

@@ -1,15 +1,19 @@
 //! Which primary serves each slot.
 
 use std::ops::RangeInclusive;
+use std::pin::pin;
 use std::sync::{Arc, Mutex};
 
-use tokio::time::Instant;
+use tokio::sync::watch;
+use tokio::time::{Instant, timeout};
 
 use super::ack_count::SHORTEST_LEASE;
+use super::connection::HEAD_START;
+use super::dialer::Address;
 use super::keys::SLOTS;
 use super::node::{Common, Node};
-use super::replication::Verdict;
-use super::settings::{Address, Deployment, Replicas, Settings};
+use super::replication::ReplicaReport;
+use super::settings::{Deployment, Replicas, Settings};
 use crate::base::error::{Error, Result};
 use crate::base::sync::lock;
 use crate::store::Event;
@@ -19,7 +23,7 @@ use crate::store::Event;
 pub(super) struct Shard {
     pub slots: RangeInclusive<u16>,
     pub primary: Address,
-    pub replicas: Verdict,
+    pub replicas: ReplicaReport,
     /// How many replicas could be promoted, if we can also tell when the primary may do with fewer.
     pub candidates: Option<u16>,
     /// When the primary was last known to be in touch with whoever could replace it.
@@ -30,19 +34,48 @@ pub(super) struct Topology {
     pub common: Arc<Common>,
     /// Sorted by slot. `None` once the store is closed.
     routes: Mutex<Option<Vec<Route>>>,
+    /// Why there are no routes yet, as of the last attempt.
+    discovery: watch::Sender<Result<()>>,
 }
 
 type Route = (RangeInclusive<u16>, Arc<Node>);
 
 impl Shard {
-    pub(super) fn whole(primary: Address, replicas: Verdict) -> Self {
+    pub(super) fn whole(primary: Address, replicas: ReplicaReport) -> Self {
         Self { slots: 0..=SLOTS - 1, primary, replicas, candidates: None, confirmed_at: None }
     }
 }
 
 impl Topology {
     pub(super) fn new(common: Common) -> Self {
-        Self { common: Arc::new(common), routes: Mutex::new(Some(Vec::new())) }
+        let discovery = watch::Sender::new(Err(Error::unreachable("no server has answered yet")));
+        let this =
+            Self { common: Arc::new(common), routes: Mutex::new(Some(Vec::new())), discovery };
+        if let Settings { deployment: Deployment::Single, seeds, .. } = this.settings() {
+            let whole = |seed: &Address| Shard::whole(seed.clone(), ReplicaReport::Unwatched);
+            this.update(seeds.iter().map(whole).collect());
+        }
+        this
+    }
+
+    /// Returns at once if there are routes. Otherwise it waits for the next attempt to find them.
+    pub(super) async fn discovered(&self) -> Result<()> {
+        if self.discovery.borrow().is_ok() {
+            return Ok(());
+        }
+        let mut attempts = self.discovery.subscribe();
+        if attempts.borrow_and_update().is_err() {
+            let mut next = pin!(attempts.changed());
+            // The first attempt needs no prompting, and a prompt would have it made twice.
+            while timeout(HEAD_START, &mut next).await.is_err() {
+                self.common.stale_routes.notify_waiters();
+            }
+        }
+        self.discovery.borrow().clone()
+    }
+
+    pub(super) fn discovery_failed(&self, error: Error) {
+        self.discovery.send_if_modified(|last| last.as_mut().map_err(|it| *it = error).is_err());
     }
 
     pub(super) fn settings(&self) -> &Settings {
@@ -54,7 +87,7 @@ impl Topology {
     }
 
     /// Whether only the server itself can say if it has a replica to wait for.
-    pub(super) fn finds_replicas_unaided(&self) -> bool {
+    pub(super) fn detects_replicas(&self) -> bool {
         let settings = self.settings();
         matches!(settings.deployment, Deployment::Single) && settings.replicas == Replicas::Auto
     }
@@ -69,7 +102,9 @@ impl Topology {
         let mut routes = lock(&self.routes);
         let Some(routes) = routes.as_mut() else { return };
         let mut nodes = distinct_nodes(routes);
-        let known = nodes.len();
+        let had_routes = !nodes.is_empty();
+        nodes.retain(|node| shards.iter().any(|shard| shard.primary == node.address));
+        let kept = nodes.len();
         shards.sort_by_key(|shard| *shard.slots.start());
         routes.clear();
         for shard in shards {
@@ -77,19 +112,22 @@ impl Topology {
             let mut state = node.state();
             state.replication.seen_by_deployment(shard.replicas, Instant::now());
             let candidates = shard.candidates.filter(|_| self.common.lease >= SHORTEST_LEASE);
-            state.replication.tally.seen_by_deployment(candidates, Instant::now());
+            state.replication.ack_count.seen_by_deployment(candidates, Instant::now());
             shard.confirmed_at.inspect(|at| state.replication.confirmed(*at));
             drop(state);
             routes.push((shard.slots, node));
         }
         // A new primary may lack some tickets.
-        if (1..nodes.len()).contains(&known) {
+        if had_routes && nodes.len() > kept {
             self.common.events.send(Event::Reconnected);
         }
+        self.discovery.send_modify(|outcome| *outcome = Ok(()));
     }
 
     pub(super) fn close(&self) {
+        self.nodes().iter().for_each(|node| node.state().watch = None);
         *lock(&self.routes) = None;
+        self.discovery.send_modify(|outcome| *outcome = Ok(()));
     }
 
     pub(super) fn node_for(&self, slot: u16) -> Result<Arc<Node>> {
@@ -131,7 +169,8 @@ impl Topology {
         if let Some(node) = nodes.iter().find(|node| node.address == address) {
             return node.clone();
         }
-        let node = Arc::new(Node::new(address, self.common.clone()));
+        let number = (0..).find(|number| nodes.iter().all(|node| node.number != *number));
+        let node = Node::new(address, number.unwrap_or(0), self.common.clone());
         nodes.push(node.clone());
         node
     }
@@ -145,4 +184,36 @@ fn distinct_nodes(routes: &[Route]) -> Vec<Arc<Node>> {
         }
     }
     nodes
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+    use crate::store::{Access, Events, StoreUrl};
+
+    #[test]
+    fn nodes_that_are_replaced_leave_nothing_and_their_numbers_are_reused() {
+        let url = StoreUrl::parse("redis+cluster://seed").unwrap();
+        let topology = Topology::new(Common {
+            settings: Settings::parse(url, Access::default()).unwrap(),
+            lease: Duration::from_secs(15),
+            events: Events::channel().0,
+            stale_routes: Default::default(),
+        });
+        let shard = |port: u16| Shard {
+            slots: port % 3..=port % 3,
+            ..Shard::whole(Address { host: "node".to_owned(), port }, ReplicaReport::Gone)
+        };
+        let mut seen = Vec::new();
+        for oldest in 0..50 {
+            topology.update((oldest..oldest + 3).map(shard).collect());
+            let mut numbers: Vec<_> = topology.nodes().iter().map(|node| node.number).collect();
+            numbers.sort_unstable();
+            assert_eq!(numbers, [0, 1, 2]);
+            seen.push(Arc::downgrade(&topology.node_for(oldest % 3).unwrap()));
+        }
+        assert_eq!(seen.iter().filter(|node| node.strong_count() > 0).count(), 1);
+    }
 }

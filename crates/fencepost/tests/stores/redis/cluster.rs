@@ -2,12 +2,14 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::HashSet;
+use std::sync::Arc;
 use std::time::Duration;
 
 use fencepost::{Client, ErrorKind, Held};
 use futures_util::future::{join_all, try_join_all};
 use testkit::deployment::Deployment;
 use testkit::redis::{Cluster, Layout, Options, Server};
+use testkit::tls::Certificates;
 use testkit::wait;
 
 use super::support::*;
@@ -260,4 +262,54 @@ async fn replicas_that_die_cost_no_lock_at_the_default_settings() {
     }
     assert_eq!(primary.info("connected_slaves").await.unwrap(), "0");
     guard.check().unwrap();
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server: run scripts/test"]
+async fn a_cluster_that_needs_every_shard_is_named_as_the_cause() {
+    const SETTING: &str = "cluster-require-full-coverage";
+    let (cluster, url) = launch_cluster(Layout::Plain, 0).await;
+    join_all(cluster.nodes().iter().map(|node| node.run(&["CONFIG", "SET", SETTING, "yes"]))).await;
+    let client = connect(&url, LONG).await;
+    let found = client.diagnose().await.unwrap().findings;
+    assert!(matches!(&found[..], [it] if it.remedy.contains(SETTING)), "{found:?}");
+
+    let (living, dead) = (cluster.primary_of("a").await, cluster.primary_of("b").await);
+    dead.stop().await;
+    let is_down = || async { living.try_call::<bool>(&["EXISTS", "a"]).await.is_err() };
+    wait::until("the others notice", is_down).await;
+    outage(&client, "a", SETTING).await;
+    wait::until("a new client is told too", || async {
+        Client::connect(&url).await.is_err_and(|error| error.to_string().contains(SETTING))
+    })
+    .await;
+}
+
+/// As hosted clusters do.
+#[tokio::test]
+#[ignore = "needs redis-server: run scripts/test"]
+async fn nodes_that_announce_addresses_may_have_a_certificate_for_the_urls_name() {
+    let files = Arc::new(Certificates::generate());
+    let (cert, key) = files.issue("named", &["localhost"]);
+    let options = Options::new().tls(&files).config(format!("tls-cert-file {cert:?}"));
+    let cluster = Cluster::launch(options.config(format!("tls-key-file {key:?}")), 0).await;
+    use_everything(&cluster.url().replace("127.0.0.1", "localhost")).await;
+    assert_error(&failure_of(&cluster.url()).await, ErrorKind::Refused, "certificate");
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server: run scripts/test"]
+async fn a_numbered_database_works_where_the_cluster_has_one() {
+    let probe = Server::launch(Options::new()).await;
+    let has_databases =
+        !probe.call::<Vec<String>>(&["CONFIG", "GET", "cluster-databases"]).await.is_empty();
+    let options = Options::new().config(if has_databases { "cluster-databases 4" } else { "" });
+    let cluster = Cluster::launch(options, 0).await;
+    let in_database = |number| format!("{}/{number}", cluster.url());
+    assert_error(&failure_of(&in_database(9)).await, ErrorKind::Invalid, "database 9");
+    if has_databases {
+        let _guard = lock(&connect(&in_database(0), LONG).await, "job").await;
+        use_everything(&in_database(2)).await;
+        assert!(connect(&in_database(2), LONG).await.list("").await.unwrap().is_empty());
+    }
 }

@@ -1,6 +1,6 @@
 //! Names that are shared with `SET NX` clients, with the other layout, or with plain data.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use fencepost::{ErrorKind, Mode};
 use futures_util::future::join;
@@ -57,7 +57,7 @@ async fn read_as_redisson(server: &Server) {
 
 /// A key's value and the moment at which it expires.
 async fn snapshot(server: &Server, key: &str) -> (Vec<u8>, i64) {
-    (server.call(&["DUMP", key]).await, server.call(&["PEXPIRETIME", key]).await)
+    (server.call(&["DUMP", key]).await, expiry(server, key).await)
 }
 
 async fn a_set_nx_client_cannot_take_any_kind_of_lock_that_we_hold(layout: Layout) {
@@ -281,7 +281,7 @@ async fn a_reader_of_ours_that_was_forced_out_keeps_nobody_from_reading_beside_r
     assert!(client.rwlock("job").try_read().await.unwrap().is_some());
 }
 
-/// By its timer alone, the waiter would need longer for so many looks than a test may wait.
+/// By its timer alone, the waiter asks ten times a second.
 #[tokio::test]
 #[ignore = "needs redis-server: run scripts/test"]
 async fn each_message_on_redissons_channels_has_the_waiter_look() {
@@ -289,12 +289,27 @@ async fn each_message_on_redissons_channels_has_the_waiter_look() {
     run_all(&server, FOREIGN_LOCKS[2]).await;
     let _waiter = Waiter::for_mutex(&connect(&url, LONG).await, "job").await;
     for channel in ["redisson_lock__channel:{job}", "redisson_rwlock:{job}"] {
-        let enough = calls(&server, "evalsha").await + 2 * wait::PATIENCE.as_secs() as usize;
+        let (started, before) = (Instant::now(), calls(&server, "evalsha").await);
+        let by_timer = || started.elapsed().as_millis() as usize / 100;
         wait::within(channel, async {
-            while calls(&server, "evalsha").await < enough {
+            while calls(&server, "evalsha").await < before + 30 + by_timer() {
                 server.run(&["PUBLISH", channel, "0"]).await;
             }
         })
         .await;
     }
+}
+
+/// RFairLock announces its release only to its own first waiter, so ours must keep asking.
+#[tokio::test]
+#[ignore = "needs redis-server: run scripts/test"]
+async fn behind_redisson_the_first_waiter_asks_several_times_a_second() {
+    let (server, url) = launch(Layout::Redisson, Options::new()).await;
+    run_all(&server, FOREIGN_LOCKS[2]).await;
+    let _waiter = Waiter::for_mutex(&connect(&url, LONG).await, "job").await;
+    let (started, before) = (Instant::now(), calls(&server, "evalsha").await);
+    wait::until("it has asked more than once a second", || async {
+        calls(&server, "evalsha").await > before + 8 + started.elapsed().as_secs() as usize
+    })
+    .await;
 }

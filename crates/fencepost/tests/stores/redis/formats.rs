@@ -55,7 +55,11 @@ async fn a_queue_in_a_newer_format_is_refused_and_kept(layout: Layout) {
     let (server, url) = launch(layout, Options::new()).await;
     let client = connect(&url, LONG).await;
     let tickets = "fencepost:tickets:{job}";
-    for newer in [&["SET", tickets, "2 who knows"][..], &["HSET", tickets, "format", "2"]] {
+    for (newer, cause) in [
+        (&["SET", tickets, "2 who knows"][..], "format version 2"),
+        (&["HSET", tickets, "format", "2"], "format version 2"),
+        (&["SET", tickets, "edited"], "not in fencepost's format"),
+    ] {
         server.run(newer).await;
         let before = dump(&server).await;
         for error in [
@@ -63,10 +67,11 @@ async fn a_queue_in_a_newer_format_is_refused_and_kept(layout: Layout) {
             client.status("job").await.unwrap_err(),
             client.force_break("job").await.unwrap_err(),
         ] {
-            assert_error(&error, ErrorKind::Incompatible, "format version 2");
+            assert_error(&error, ErrorKind::Incompatible, cause);
         }
         assert_eq!(dump(&server).await, before);
-        assert!(!is_busy(&client, "other").await);
+        let _other = lock(&client, "other").await;
+        assert!(matches!(&client.list("").await.unwrap()[..], [it] if it.name == "other"));
         server.run(&["DEL", tickets]).await;
     }
 }

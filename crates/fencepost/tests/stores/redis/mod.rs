@@ -23,6 +23,8 @@ macro_rules! in_both_layouts {
 
 mod breaking;
 mod cluster;
+mod connections;
+mod detached;
 mod diagnose;
 mod eviction;
 mod foreign;

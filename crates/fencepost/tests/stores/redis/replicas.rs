@@ -258,3 +258,23 @@ async fn a_primary_that_hides_info_is_waited_for_and_one_that_hides_wait_works()
     until_granting(&client, "other").await;
     guard.release().await.unwrap();
 }
+
+/// Its connections stay open, and each script's first write is refused.
+#[tokio::test]
+#[ignore = "needs redis-server: run scripts/test"]
+async fn a_primary_that_was_demoted_is_left_when_its_name_moves() {
+    let pair = Pair::launch(Layout::Plain).await;
+    let name = Proxy::start(pair.primary.address());
+    let url = with_option(&pair.primary.url_through(&[name.address()]), "replicas=0");
+    let clients = [connect(&url, LONG).await, connect(&url, LONG).await];
+    let guard = lock(&clients[0], "job").await;
+    until_granting(&clients[1], "other").await;
+    pair.primary.wait_for_replicas(1).await;
+
+    promote(&pair.replica, Layout::Plain).await;
+    pair.primary.run(&["REPLICAOF", "127.0.0.1", &pair.replica.address().port().to_string()]).await;
+    name.redirect(pair.replica.address());
+    let_go(guard).await;
+    let _guard = lock(&clients[1], "job").await;
+    assert!(pair.replica.call::<bool>(&["EXISTS", "job"]).await);
+}

@@ -3,7 +3,7 @@
 use fencepost::once::Begun;
 use fencepost::{ErrorKind, Outcome};
 use futures_util::future::{join, join_all};
-use testkit::redis::{Layout, Options};
+use testkit::redis::{Layout, Options, major_version};
 use testkit::wait;
 
 use super::support::*;
@@ -39,8 +39,10 @@ async fn forgotten_scripts_fail_nothing(layout: Layout) {
 }
 
 async fn a_hosted_server_without_admin_commands_or_pub_sub_works(layout: Layout) {
-    let missing = "CLIENT COMMAND CONFIG FUNCTION HELLO INFO KEYS PUBLISH ROLE SCAN SCRIPT \
-                   SPUBLISH SSUBSCRIBE SUBSCRIBE WAIT";
+    let newer = if major_version() >= 7 { " FUNCTION SPUBLISH SSUBSCRIBE" } else { "" };
+    let missing = format!(
+        "CLIENT COMMAND CONFIG HELLO INFO KEYS PUBLISH ROLE SCAN SCRIPT SUBSCRIBE WAIT{newer}"
+    );
     let remove = |options: Options, name| options.config(format!("rename-command {name} \"\""));
     let (_server, url) = launch(layout, missing.split(' ').fold(Options::new(), remove)).await;
     use_everything(&url).await;
@@ -54,7 +56,7 @@ async fn the_documented_rights_are_enough(layout: Layout) {
 
 /// New users of Redis 7 start so. One that may publish hands over to one that cannot listen, and back.
 async fn a_user_without_channel_rights_is_still_granted_in_turn(layout: Layout) {
-    let options = Options::new().user("deaf", "secret", "~* +@all");
+    let options = Options::new().user("deaf", "secret", "~* resetchannels +@all");
     let (_server, url) = launch(layout, options.config("user full on >secret ~* &* +@all")).await;
     let deaf = connect(&url, LONG).await;
     let full = connect(&url.replace("deaf:", "full:"), SHORT).await;
@@ -138,13 +140,21 @@ async fn whichever_key_is_evicted_the_holder_is_told_and_the_queue_moves_on(layo
     .await;
 }
 
-/// The server's complaint comes as the reply to `AUTH`, but says nothing about the password.
 #[tokio::test]
 #[ignore = "needs redis-server: run scripts/test"]
-async fn a_server_with_too_many_clients_is_unreachable_and_has_not_refused() {
+async fn a_user_who_may_only_read_can_look_at_everything() {
     let options = Options::new().user("app", "secret", "~* &* +@all");
-    let (server, url) = launch(Layout::Plain, options).await;
-    let mut admin = server.connection().await.unwrap();
-    redis::cmd("CONFIG").arg(&["SET", "maxclients", "1"]).exec_async(&mut admin).await.unwrap();
-    assert_eq!(failure_of(&url).await.kind(), ErrorKind::Unreachable);
+    let keys = if major_version() >= 7 { "%R~*" } else { "~*" };
+    let reader = format!("user reader on >secret {keys} resetchannels +@read +@scripting +time");
+    let (server, url) = launch(Layout::Plain, options.config(reader)).await;
+    let client = connect(&url, LONG).await;
+    let _guard = lock(&client, "job").await;
+    let _waiter = Waiter::for_mutex(&client, "job").await;
+    server.run(&["SCRIPT", "FLUSH"]).await;
+    let writes = server.info("rdb_changes_since_last_save").await;
+
+    let reader = connect(&url.replace("app:", "reader:"), LONG).await;
+    assert_eq!(reader.status("job").await.unwrap().waiters.len(), 1);
+    assert_eq!(reader.list("").await.unwrap().len(), 1);
+    assert_eq!(server.info("rdb_changes_since_last_save").await, writes);
 }

@@ -96,7 +96,6 @@ async fn a_url_that_can_never_work_names_its_fault() {
         ("rediss://HOST?ca=/nowhere/ca.pem", "/nowhere/ca.pem"),
         ("rediss://HOST?cert=me.pem", "key"),
         ("redis+sentinel://HOST", "master"),
-        ("redis+cluster://HOST/2", "database"),
         ("redis+cluster://", "host"),
     ] {
         let error = Client::connect(url.replace("HOST", &host)).await.unwrap_err();

@@ -2,7 +2,7 @@
 --
 -- KEYS: the token counter, then each request's name and tickets key.
 -- ARGV: flags (c: on a cluster, w: WAIT follows), then each request's operation and ticket id,
---       and for `join` and `try` its kind, lease and description.
+--       and for `join` and `try` its kind, lease and description. request.lua has the others.
 -- A result is a token, 0 (gone), -1 (left), -2 (busy), a waiter's outlook, or an error's text.
 -- A sole result that is a number is not put in an array.
 --
@@ -35,7 +35,7 @@ end
 while args[at] do
   local name, tickets, operation, id = keys[2 * index], keys[2 * index + 1], args[at], args[at + 1]
   local joins = operation == 'join' or operation == 'try'
-  local result = results[index]
+  local result, width = results[index], joins and 5 or 2
 
   if not result and not micros then
     local time = call('TIME')
@@ -68,11 +68,11 @@ while args[at] do
 
   if not result then
     request = request or load_request(micros, micros_text)
-    result, last_token = request(name, tickets, at, joins, last_token)
+    result, last_token, width = request(index, at, last_token)
     holds = holds or (type(result) == 'number' and result > 0)
   end
   results[index] = result
-  index, at = index + 1, at + (joins and 5 or 2)
+  index, at = index + 1, at + width
 end
 
 -- The counter matters only if the clock steps back, or a replica with a slower one takes over.

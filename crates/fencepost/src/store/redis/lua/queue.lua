@@ -20,6 +20,11 @@ local function limit_of(kind)
   return tonumber(kind:sub(2))
 end
 
+-- As TicketId::is_detached: the second bit of the id's second half.
+local function is_detached(id)
+  return tonumber(id:sub(17, 17), 16) % 8 >= 4
+end
+
 local function add(queue, ticket, lease)
   if queue.size == 0 then
     stored.erase(queue)
@@ -47,6 +52,7 @@ local function remove(queue, ticket)
   if limit_of(ticket.kind) then
     queue.permits = queue.permits - 1
   end
+  queue.refit = queue.refit or is_detached(ticket.id)
 end
 
 local function take_away(queue, ticket)
@@ -179,11 +185,33 @@ function operations.poll(queue, id)
   return holds(ticket) and tonumber(ticket.token) or outlook(queue, id)
 end
 
+-- Another limit than this one that a permit in the queue has, if any.
+local function other_limit(queue, limit)
+  if queue.permits == 0 or not queue.mixed then
+    return queue.permits > 0 and queue.limit ~= limit and queue.limit
+  end
+  for _, id in ipairs(call('ZRANGE', queue.order, '0', '-1')) do
+    local theirs = limit_of(stored.fetch(queue, id).kind)
+    if theirs and theirs ~= limit then
+      return theirs
+    end
+  end
+  call('HDEL', queue.tickets, 'mixed')
+end
+
 local function enqueue(queue, id, request)
   local limit = limit_of(request.kind)
-  if limit and queue.permits > 0 and limit ~= queue.limit then
-    settle(queue)
-    error('LIMIT ' .. digits(queue.limit), 0)
+  if limit and request.any_limit then
+    -- The grant rule stops at the first ticket of another kind, so both limits hold.
+    if queue.permits > 0 and queue.limit ~= limit then
+      call('HSET', queue.tickets, 'mixed', '1')
+    end
+  elseif limit then
+    local theirs = other_limit(queue, limit)
+    if theirs then
+      settle(queue)
+      error('LIMIT ' .. digits(theirs), 0)
+    end
   end
   -- No lock library leaves a list, a set or a hash without an expiry, so none of those would go.
   local form = queue.held == 0 and call('TYPE', queue.name).ok or 'none'
@@ -270,6 +298,47 @@ local function rename(queue, ticket, id)
   call('HDEL', queue.tickets, old)
 end
 
+-- The ticket that a move is about: under its new id if the move is sent again.
+local function movable(queue, move)
+  local ticket = stored.fetch(queue, move.id) or stored.fetch(queue, move.from)
+  return ticket and holds(ticket) and ticket.token == move.token and ticket
+end
+
+function operations.move(queue, id, move)
+  local all = move.all
+  if all.are_there == nil then
+    all.are_there = true
+    for _, other in ipairs(all) do
+      all.are_there = all.are_there and movable(queue, other) and true or false
+    end
+  end
+  local ticket = all.are_there and movable(queue, move)
+  -- Tickets may have expired on the way here.
+  settle(queue)
+  if not ticket then
+    return GONE
+  elseif ticket.kind == 'R' and is_detached(id) then
+    error('READER of Redisson', 0)
+  end
+  local lease, left = tonumber(move.lease), stored.left(queue, ticket.id)
+  -- A server that is out of memory lets a script go on once it has set an expiry.
+  call('PEXPIREAT', queue.tickets, digits(queue.horizon))
+  if ticket.id == id then
+    lease = math.max(lease, left)
+  else
+    ticket.description = move.description
+    rename(queue, ticket, id)
+  end
+  stored.lease(queue, id, lease)
+  queue.refit = true
+  -- The first waiter sleeps until the old expiry.
+  if lease < left and queue.held < queue.size then
+    local first = call('ZRANGE', queue.order, digits(queue.held), digits(queue.held))[1]
+    tell(first, 'check ' .. first)
+  end
+  return tonumber(ticket.token)
+end
+
 function operations.revoke(queue, handle)
   local found
   if is_id(handle) then
@@ -310,6 +379,9 @@ return function(name, tickets, micros, operation, id, request)
   queue.asker = id
   -- Scripts do not roll back, so the summary must follow whatever was done before an error.
   local done, result = pcall(perform, queue, operation, id, request)
+  if done and queue.refit and queue.size > 0 then
+    stored.fit(queue)
+  end
   if queue.changed and queue.size == 0 then
     stored.erase(queue)
   elseif queue.changed then

@@ -59,7 +59,8 @@ function stored.open(name, tickets, micros)
     size = 0,
     held = 0,
     joins = 0,
-    -- How many of the tickets are permits, and their limit.
+    -- How many of the tickets are permits, and the newest one's limit. `mixed` is set while
+    -- others may have another.
     permits = 0,
     limit = 0,
     -- When the three keys expire.
@@ -71,16 +72,19 @@ function stored.open(name, tickets, micros)
   if form == 'string' then
     queue.lone = parse(call('GET', tickets))
   elseif form == 'hash' then
-    local head = call('HMGET', tickets, 'format', 'kind', 'summary')
+    local head = call('HMGET', tickets, 'format', 'kind', 'summary', 'mixed')
     if head[1] ~= FORMAT then
       refuse(head[1])
     end
     if call('EXISTS', queue.order, queue.expiry) == 2 then
       local size, held, permits, limit, joins, horizon, turn =
-        head[3]:match('^(%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (%d+)$')
+        (head[3] or ''):match('^(%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (%d+)$')
+      if not (size and head[2]) then
+        refuse(nil)
+      end
       queue.kind, queue.size, queue.held = head[2], size + 0, held + 0
       queue.permits, queue.limit, queue.joins = permits + 0, limit + 0, joins + 0
-      queue.horizon, queue.turn = horizon + 0, turn + 0
+      queue.horizon, queue.turn, queue.mixed = horizon + 0, turn + 0, head[4]
     end
   elseif form ~= 'none' then
     refuse(nil)
@@ -143,6 +147,18 @@ function stored.cover(queue, kind, lease)
   local layout = layout_of(kind)
   local others = queue.held > 1 and layout.left(queue.name, kind) or 0
   layout.expire(queue.name, kind, digits(math.max(lease, others)))
+end
+
+-- Makes the keys and the mark last as long as the leases, and no longer. Else a dead client's keys
+-- would stay for as long as the detached ticket that it had resumed.
+function stored.fit(queue)
+  local last = call('ZRANGE', queue.expiry, '-1', '-1')[1]
+  if queue.held > 0 then
+    local longest = queue.held == 1 and call('ZRANGE', queue.order, '0', '0')[1] or last
+    layout_of(queue.kind).expire(queue.name, queue.kind, digits(stored.left(queue, longest)))
+  end
+  queue.horizon, queue.changed = 0, true
+  stored.lease(queue, last, stored.left(queue, last))
 end
 
 return stored
