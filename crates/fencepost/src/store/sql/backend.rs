@@ -5,12 +5,12 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
+use super::connection::Link;
 use super::dialect::Dialect;
 use super::handover::Secret;
-use super::line::Line;
-use super::link::Link;
+use super::lazy::Line;
 use super::notice::Notices;
-use super::waiters::Wakeups;
+use super::wakeup::Wakeups;
 use crate::base::diagnosis::Finding;
 use crate::base::error::{Error, Result};
 use crate::base::name::Name;

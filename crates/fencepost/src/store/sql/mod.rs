@@ -12,33 +12,33 @@
 mod address;
 mod backend;
 mod batch;
+mod connection;
 #[cfg(feature = "_sql_server")]
-mod checkup;
+mod diagnose;
 #[cfg(feature = "_sql_server")]
 mod dial;
 mod dialect;
 pub(crate) mod failure;
-mod front;
 #[cfg_attr(not(feature = "postgres"), allow(dead_code))]
 mod handover;
-mod line;
-mod link;
+mod inspect;
+mod lazy;
 #[cfg(feature = "local")]
 pub(super) mod local;
 #[cfg(feature = "mysql")]
 pub(super) mod mysql;
+mod name_batch;
 mod notice;
-mod onlooker;
 #[cfg(feature = "postgres")]
 pub(super) mod postgres;
 mod records;
+mod snapshot;
 mod statements;
 mod store;
 mod sweep;
 #[cfg(feature = "_sql_server")]
 mod tunnel;
-mod visit;
-mod waiters;
+mod wakeup;
 
 use crate::sql::{schemas, store_tables as tables};
 

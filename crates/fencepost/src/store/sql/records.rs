@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::dialect::{Dialect, Lasting, joined, micros};
-use super::line::Line;
+use super::lazy::Line;
 use crate::base::error::Result;
 use crate::base::name::Name;
 use crate::store::{RECORD_HEAD_BYTES, Record, RecordOp, RecordReply, RecordRequest};

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use sha2::{Digest, Sha256};
 
 use super::dialect::{Cell, Dialect, joined, micros};
-use super::front::{Stored, code_of};
+use super::snapshot::{Stored, code_of};
 use crate::base::name::Name;
 use crate::base::ticket::{Kind, Ticket, TicketId};
 use crate::store::Renewal;
@@ -120,7 +120,7 @@ impl<'a> Statements<'a> {
     }
 
     /// What must be true of the queue for a ticket to be stored. It only keeps a refused ticket
-    /// from ever standing in the way: grants are decided by [`Front`](super::front::Front).
+    /// from ever standing in the way: grants are decided by [`Front`](super::snapshot::Front).
     fn admission(&self, kind: Kind, wait: bool) -> String {
         const QUEUE: &str = "FROM fencepost_tickets AS queued WHERE queued.name = column6";
         // Not NOT EXISTS, which a planner may answer by reading the whole table.

@@ -9,13 +9,13 @@ use async_trait::async_trait;
 
 use super::backend::Backend;
 use super::batch::Batch;
+use super::connection::Row;
 use super::dialect::Lasting;
-use super::front::Stored;
-use super::line::Line;
-use super::link::Row;
+use super::lazy::Line;
+use super::snapshot::Stored;
 use super::statements::Statements;
-use super::waiters::Waiters;
-use super::{onlooker, records, sweep};
+use super::wakeup::Waiters;
+use super::{inspect, records, sweep};
 use crate::base::diagnosis::Finding;
 use crate::base::error::Result;
 use crate::base::name::Name;
@@ -137,11 +137,11 @@ impl Store for SqlStore {
     }
 
     async fn inspect(&self, name: &Name, extent: Extent) -> Result<Queue> {
-        onlooker::inspect(&self.errands, name, extent).await
+        inspect::inspect(&self.errands, name, extent).await
     }
 
     async fn list(&self, prefix: &str) -> Result<Vec<(Name, Queue)>> {
-        onlooker::list(&self.errands, prefix).await
+        inspect::list(&self.errands, prefix).await
     }
 
     async fn find_records(&self, prefix: &str, marker: &str) -> Result<Vec<(Name, Record)>> {

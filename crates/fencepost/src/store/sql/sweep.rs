@@ -1,7 +1,7 @@
 //! Deletes the tickets of clients that have gone.
 
 use super::dialect::{Lasting, joined};
-use super::line::Line;
+use super::lazy::Line;
 use super::statements::Statements;
 use crate::base::error::Result;
 use crate::base::name::Name;

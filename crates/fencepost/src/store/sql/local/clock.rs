@@ -7,7 +7,7 @@
 use std::time::{Duration, Instant, SystemTime};
 
 use super::clients::{Clients, Liveness};
-use super::connection::Connection;
+use super::sqlite::Connection;
 use crate::store::sql::dialect::{joined, micros};
 
 pub(super) const TABLE: &str =

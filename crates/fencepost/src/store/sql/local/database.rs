@@ -16,13 +16,13 @@ use tokio::time::sleep;
 
 use super::clients::Clients;
 use super::clock::{self, Follower};
-use super::connection::{BUSY_PAUSE, Connection};
 use super::directory;
 use super::files::{DATABASE, Files, LOG};
 use super::presence::{self, Presence};
+use super::sqlite::{BUSY_PAUSE, Connection};
+use crate::store::sql::connection::{Link, Row};
 use crate::store::sql::dialect::span;
 use crate::store::sql::failure::Fault;
-use crate::store::sql::link::{Link, Row};
 use crate::store::sql::tables;
 
 /// Starts a script whose writes must last. They are also copied out of the log, which looks like

@@ -10,14 +10,14 @@ use std::os::unix::fs::{MetadataExt, symlink};
 use std::path::{Path, PathBuf};
 
 use super::clients::Clients;
-use super::connection::{BUSY_PAUSE, Connection};
 use super::database::{DURABLY, Database};
 use super::files::DATABASE;
 use super::filesystem::Filesystem;
+use super::sqlite::{BUSY_PAUSE, Connection};
 use super::{clock, directory, host};
 use crate::base::error::{Error, Result};
+use crate::store::sql::connection::Link;
 use crate::store::sql::failure::{Fault, to_error};
-use crate::store::sql::link::Link;
 use crate::store::sql::tables::FORMAT;
 
 /// The directory that the environment points to.

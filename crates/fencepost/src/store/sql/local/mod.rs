@@ -2,12 +2,9 @@
 
 mod clients;
 mod clock;
-mod connection;
 mod database;
 mod diagnose;
 mod directory;
-#[cfg(unix)]
-mod doorbell;
 mod files;
 mod filesystem;
 #[cfg(unix)]
@@ -15,6 +12,9 @@ mod former;
 mod home;
 mod host;
 mod presence;
+#[cfg(unix)]
+mod socket;
+mod sqlite;
 #[cfg(unix)]
 mod substitute;
 mod version;
@@ -29,12 +29,12 @@ use self::clients::Clients;
 use self::database::Database;
 use self::presence::Presence;
 use super::backend::Backend;
+use super::connection::Link;
 use super::dialect::{Dialect, Lasting};
-use super::line::Line;
-use super::link::Link;
+use super::lazy::Line;
 use super::store::SqlStore;
 use super::tables;
-use super::waiters::{Waiters, Wakeups};
+use super::wakeup::{Waiters, Wakeups};
 use crate::base::diagnosis::Finding;
 use crate::base::error::{ErrorKind, Result};
 use crate::store::{Context, Store, StoreUrl};
@@ -51,7 +51,7 @@ struct Local {
     waiters: Arc<Waiters>,
     /// Made at the first wait, which most short-lived clients never reach.
     #[cfg(unix)]
-    doorbell: std::sync::OnceLock<Option<doorbell::Doorbell>>,
+    doorbell: std::sync::OnceLock<Option<socket::Doorbell>>,
 }
 
 pub(in crate::store) async fn connect(url: StoreUrl, context: Context) -> Result<Arc<dyn Store>> {
@@ -137,7 +137,7 @@ impl Backend for Local {
         let mut is_new = false;
         let doorbell = self.doorbell.get_or_init(|| {
             is_new = true;
-            doorbell::Doorbell::install(&self.clients.socket(self.client), self.waiters.clone())
+            socket::Doorbell::install(&self.clients.socket(self.client), self.waiters.clone())
         });
         // A notice that was sent just before the socket was made is lost.
         if doorbell.is_some() && !is_new { Wakeups::NotDeaths } else { Wakeups::None }
@@ -145,7 +145,7 @@ impl Backend for Local {
 
     #[cfg(unix)]
     async fn tell(&self, _: &Line, notices: &super::notice::Notices) {
-        if let Err(error) = doorbell::ring(&self.clients, notices) {
+        if let Err(error) = socket::ring(&self.clients, notices) {
             tracing::debug!(%error, "waiters were not woken, and will poll");
         }
     }

@@ -4,8 +4,8 @@ use super::fitness::not_innodb;
 use crate::base::diagnosis::{Finding, Severity};
 use crate::base::error::Result;
 use crate::store::MAX_RECORD_BYTES;
-use crate::store::sql::checkup::{self, Settings};
-use crate::store::sql::line::Line;
+use crate::store::sql::diagnose::{self as common, Settings};
+use crate::store::sql::lazy::Line;
 
 const SETTINGS: &str = "\
     SHOW GLOBAL VARIABLES WHERE Variable_name IN ('version', 'innodb_flush_log_at_trx_commit', \
@@ -24,9 +24,9 @@ pub(super) async fn run(line: &Line) -> Result<(String, Vec<Finding>)> {
     let (fitness, settings) = (line.examine().await?, Settings::read(line, SETTINGS).await?);
     let mut findings = [fitness.findings, durability(&settings), obstacles(&settings)].concat();
     if !settings.is("read_only", "off") {
-        findings.push(checkup::read_only());
+        findings.push(common::read_only());
     } else if !logs_statements(&settings) && fitness.obstacle.is_none() {
-        findings.extend(checkup::missing_rights(line).await?);
+        findings.extend(common::missing_rights(line).await?);
     }
     let server = match settings.get("version").split_once("-MariaDB") {
         Some((version, _)) => format!("MariaDB {version}"),
@@ -40,10 +40,8 @@ fn durability(settings: &Settings) -> Vec<Finding> {
     let mut require = |name: &str, good: &[&str]| {
         let value = settings.get(name);
         if !good.contains(&value) {
-            findings.push(checkup::forgetful(
-                &format!("{name} is {value}"),
-                &format!("set {name} = 1"),
-            ));
+            findings
+                .push(common::forgetful(&format!("{name} is {value}"), &format!("set {name} = 1")));
         }
     };
     require("innodb_flush_log_at_trx_commit", &["1", "3"]);
@@ -51,7 +49,7 @@ fn durability(settings: &Settings) -> Vec<Finding> {
         require("sync_binlog", &["1"]);
     }
     if settings.is("replicas", "on") && !always_waits_for_a_replica(settings) {
-        findings.push(checkup::unacknowledged_replicas(
+        findings.push(common::unacknowledged_replicas(
             "turn on semi-synchronous replication, with the wait point AFTER_SYNC, a timeout of a \
              day or more, and waiting also while no replica is connected",
         ));

@@ -3,9 +3,9 @@
 use crate::base::diagnosis::{Finding, Severity};
 use crate::base::error::{Error, Result};
 use crate::store::sql::backend::Fitness;
-use crate::store::sql::checkup::Settings;
+use crate::store::sql::connection::{Link, Row};
+use crate::store::sql::diagnose::Settings;
 use crate::store::sql::failure::to_error;
-use crate::store::sql::link::{Link, Row};
 
 /// The URL option of those who see to it themselves that all clients use one server.
 pub(super) const IGNORE_OTHER_PRIMARIES: &str = "ignore_other_primaries";

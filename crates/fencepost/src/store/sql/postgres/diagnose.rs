@@ -5,8 +5,8 @@ use std::sync::Arc;
 use super::listener::Listener;
 use crate::base::diagnosis::{Finding, Severity};
 use crate::base::error::Result;
-use crate::store::sql::checkup::{self, Settings};
-use crate::store::sql::line::Line;
+use crate::store::sql::diagnose::{self as common, Settings};
+use crate::store::sql::lazy::Line;
 
 const SETTINGS: &str = "\
     SELECT name, setting FROM pg_settings WHERE name IN ('server_version', 'fsync', \
@@ -20,9 +20,9 @@ pub(super) async fn run(line: &Arc<Line>, listener: &Listener) -> Result<(String
     let (fitness, settings) = (line.examine().await?, Settings::read(line, SETTINGS).await?);
     let mut findings = weaknesses(&settings);
     if settings.is("transaction_read_only", "on") {
-        findings.push(checkup::read_only());
+        findings.push(common::read_only());
     } else if fitness.obstacle.is_none() {
-        findings.extend(checkup::missing_rights(line).await?);
+        findings.extend(common::missing_rights(line).await?);
         if !listener.works(line).await {
             findings.push(Finding::new(
                 "wake-ups",
@@ -39,12 +39,12 @@ pub(super) async fn run(line: &Arc<Line>, listener: &Listener) -> Result<(String
 fn weaknesses(settings: &Settings) -> Vec<Finding> {
     let mut findings = Vec::new();
     for name in ["fsync", "full_page_writes"].into_iter().filter(|name| settings.is(name, "off")) {
-        findings.push(checkup::forgetful(&format!("{name} is off"), &format!("set {name} = on")));
+        findings.push(common::forgetful(&format!("{name} is off"), &format!("set {name} = on")));
     }
     let unlogged = settings.get("unlogged");
     if !unlogged.is_empty() {
         let remedy = format!("ALTER TABLE {unlogged} SET LOGGED");
-        findings.push(checkup::forgetful(&format!("{unlogged} is unlogged"), &remedy));
+        findings.push(common::forgetful(&format!("{unlogged} is unlogged"), &remedy));
     }
     if settings.is("synchronous_commit", "off") {
         findings.push(Finding::new(
@@ -65,7 +65,7 @@ fn weaknesses(settings: &Settings) -> Vec<Finding> {
         ));
     }
     if settings.is("replicas", "on") && settings.get("synchronous_standby_names").is_empty() {
-        findings.push(checkup::unacknowledged_replicas(
+        findings.push(common::unacknowledged_replicas(
             "name the standbys that may be promoted in synchronous_standby_names",
         ));
     }

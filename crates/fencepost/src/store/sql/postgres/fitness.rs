@@ -3,9 +3,9 @@
 use crate::base::diagnosis::{Finding, Severity};
 use crate::base::error::Result;
 use crate::store::sql::backend::{Backend, Fitness};
-use crate::store::sql::checkup::Settings;
+use crate::store::sql::connection::Link;
+use crate::store::sql::diagnose::Settings;
 use crate::store::sql::failure::{Fault, to_error};
-use crate::store::sql::link::Link;
 
 /// A row for each table that a crash would empty, or that another database writes too.
 const UNFIT_TABLES: &str = "\

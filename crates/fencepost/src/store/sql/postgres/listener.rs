@@ -17,9 +17,9 @@ use super::dialer::Dialer;
 use crate::base::error::{Error, Result};
 use crate::base::timeout::{PATIENCE, within};
 use crate::store::sql::failure::to_error;
-use crate::store::sql::line::Line;
+use crate::store::sql::lazy::Line;
 use crate::store::sql::notice::{Notices, message};
-use crate::store::sql::waiters::{Waiters, Wakeups};
+use crate::store::sql::wakeup::{Waiters, Wakeups};
 
 /// After this much quiet, the connection is tested.
 const HEARTBEAT: Duration = Duration::from_secs(10);

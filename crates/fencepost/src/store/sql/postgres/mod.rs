@@ -4,9 +4,9 @@
 mod diagnose;
 mod dialer;
 mod fitness;
-mod home;
 mod listener;
 mod login;
+mod schema;
 
 use std::sync::{Arc, OnceLock};
 
@@ -14,19 +14,19 @@ use async_trait::async_trait;
 use sqlx::ConnectOptions;
 
 use self::dialer::Dialer;
-use self::home::Wanted;
 use self::listener::Listener;
+use self::schema::Wanted;
 use super::address::{Address, STATEMENT_CACHE, Spellings};
 use super::backend::{Backend, Fitness};
+use super::connection::Link;
 use super::dialect::{Cell, Dialect, Lasting, joined};
-use super::front::Stored;
 use super::handover::Secret;
-use super::line::Line;
-use super::link::Link;
+use super::lazy::Line;
 use super::notice::Notices;
+use super::snapshot::Stored;
 use super::statements::tag;
 use super::store::SqlStore;
-use super::waiters::{Waiters, Wakeups};
+use super::wakeup::{Waiters, Wakeups};
 use crate::base::diagnosis::Finding;
 use crate::base::error::Result;
 use crate::base::name::Name;
@@ -100,7 +100,7 @@ impl Dialect for Postgres {
 
     /// The statements of one message are a transaction even without `BEGIN`.
     fn standalone(&self, statements: &str) -> String {
-        home::enter(self.schema()) + statements
+        schema::enter(self.schema()) + statements
     }
 
     /// The `E` form reads the same whatever `standard_conforming_strings` is.
@@ -143,14 +143,14 @@ impl Backend for Postgres {
 
     async fn examine(&self, link: &mut dyn Link) -> Result<Fitness> {
         if self.schema.get().is_none() {
-            let schema = home::settle(link, &self.wanted).await?;
+            let schema = schema::settle(link, &self.wanted).await?;
             self.schema.get_or_init(|| schema);
         }
         fitness::examine(self, link).await
     }
 
     async fn create_tables(&self, link: &mut dyn Link) -> sqlx::Result<()> {
-        link.run(home::creation(self.schema(), &self.wanted)).await.map(drop)
+        link.run(schema::creation(self.schema(), &self.wanted)).await.map(drop)
     }
 
     fn listen(&self, line: &Arc<Line>) -> Wakeups {

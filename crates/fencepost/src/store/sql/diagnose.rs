@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 
 use super::backend::Fitness;
-use super::line::Line;
-use super::link::Row;
+use super::connection::Row;
+use super::lazy::Line;
 use crate::base::diagnosis::{Finding, Severity};
 use crate::base::error::{Error, ErrorKind, Result};
 

@@ -2,10 +2,10 @@
 
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::store::sql::address::Address;
+use crate::store::sql::connection::Link;
 use crate::store::sql::dialect::joined;
 use crate::store::sql::failure::to_error;
-use crate::store::sql::line::without_tables;
-use crate::store::sql::link::Link;
+use crate::store::sql::lazy::without_tables;
 use crate::store::sql::schemas::{holding, identifier, marking};
 use crate::store::sql::tables::{self, FORMAT};
 use crate::transaction::schema::{self, CREATION_LOCK};

@@ -8,7 +8,7 @@ use tokio::task::AbortHandle;
 
 use super::clients::Clients;
 use crate::store::sql::notice::{Notices, message};
-use crate::store::sql::waiters::{Waiters, Wakeups};
+use crate::store::sql::wakeup::{Waiters, Wakeups};
 
 /// Listens until it is dropped.
 pub(super) struct Doorbell(AbortHandle);

@@ -3,8 +3,8 @@
 use std::num::NonZeroU32;
 use std::time::Duration;
 
+use super::connection::Row;
 use super::dialect::span;
-use super::link::Row;
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::ticket::{Kind, TicketId, holding};
 use crate::base::token::Token;
@@ -119,7 +119,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::store::sql::link::Cells;
+    use crate::store::sql::connection::Cells;
 
     struct Numbers([i64; 5]);
 

@@ -7,9 +7,9 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
 
-use super::front::Front;
 use super::handover::Handovers;
 use super::notice::Notice;
+use super::snapshot::Front;
 use crate::base::lease;
 use crate::base::name::Name;
 use crate::base::sync::lock;

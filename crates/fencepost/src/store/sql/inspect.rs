@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 
 use super::dialect::span;
-use super::front::{Stored, WINDOW};
-use super::line::Line;
+use super::lazy::Line;
+use super::snapshot::{Stored, WINDOW};
 use crate::base::error::Result;
 use crate::base::name::Name;
 use crate::base::status::{Mode, Participant};

@@ -1,6 +1,6 @@
 //! One name's part in a batch: what was seen of its queue, and who has to be woken.
 
-use super::front::{Front, Stored, WINDOW};
+use super::snapshot::{Front, Stored, WINDOW};
 use super::statements::Window;
 use crate::base::name::Name;
 use crate::base::ticket::Kind;

@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 use tokio::sync::Mutex;
 
 use super::backend::{Backend, Fitness};
+use super::connection::{Link, Row};
 use super::failure::{Fault, to_error};
-use super::link::{Link, Row};
 use super::tables::FORMAT;
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::sync::lock;

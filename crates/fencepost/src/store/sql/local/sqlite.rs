@@ -12,8 +12,8 @@ use sqlx::sqlite::SqliteConnectOptions;
 use sqlx::{AssertSqlSafe, ConnectOptions, Either, Executor, SqlSafeStr, SqliteConnection};
 
 use super::files::DATABASE;
+use crate::store::sql::connection::{Link, Row};
 use crate::store::sql::failure::Fault;
-use crate::store::sql::link::{Link, Row};
 
 /// SQLite's pauses grow the longer it waits for the write lock, which starves the patient. So it
 /// waits only this long, and is asked again until the call is dropped.
