@@ -1,4 +1,4 @@
-//! A PostgreSQL server.
+//! A PostgreSQL server: the newest installed, or the `postgres` that `FENCEPOST_TEST_POSTGRES` names.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -129,6 +129,10 @@ fn tool(name: &str, directory: &Path) -> Command {
 
 /// Debian keeps the server's programs off the PATH, in a folder for each major version.
 fn program(name: &str) -> PathBuf {
+    if let Some(server) = std::env::var_os("FENCEPOST_TEST_POSTGRES").filter(|it| !it.is_empty()) {
+        let beside = Path::new(&server).with_file_name(name);
+        return process::program(&beside.to_string_lossy(), "postgresql");
+    }
     let versions = fs::read_dir("/usr/lib/postgresql").into_iter().flatten().flatten();
     let newest = versions.map(|version| version.path().join("bin").join(name)).max();
     process::program(newest.as_deref().and_then(Path::to_str).unwrap_or(name), "postgresql")
