@@ -154,3 +154,15 @@ pub(crate) fn code_of(error: &dyn sqlx::error::DatabaseError) -> Option<(SqlDial
     }
     None
 }
+
+/// Whether the server has no connection left for this user.
+#[cfg(feature = "_sql")]
+pub(crate) fn is_connection_limit(error: &dyn sqlx::error::DatabaseError) -> bool {
+    let says = |words| error.message().contains(words);
+    code_of(error).is_some_and(|(dialect, code)| match (dialect, code.as_str()) {
+        (SqlDialect::Postgres, "53300") | (SqlDialect::MySql, "1040" | "1203") => true,
+        (SqlDialect::Postgres, "08P01") => says("no more connections allowed"),
+        (SqlDialect::MySql, "1226") => says("max_user_connections"),
+        _ => false,
+    })
+}

@@ -15,8 +15,6 @@
 pub(crate) mod access;
 mod identity;
 pub(crate) mod memory;
-#[cfg(feature = "_sql")]
-mod opener;
 #[cfg(feature = "redis")]
 mod redis;
 mod schemes;

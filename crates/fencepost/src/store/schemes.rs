@@ -52,7 +52,7 @@ macro_rules! eager {
 
 #[rustfmt::skip]
 const BACKENDS: &[Backend] = &[
-    backend!("local", ["local"], eager!(super::sql::local::connect)),
+    backend!("local", ["local"], super::sql::local::open),
     backend!(
         "redis",
         ["redis", "rediss", "redis+sentinel", "rediss+sentinel", "redis+cluster", "rediss+cluster"],
@@ -64,8 +64,8 @@ const BACKENDS: &[Backend] = &[
         default_lease: Duration::from_secs(40),
         ..backend!("zookeeper", ["zk"], eager!(super::zookeeper::connect))
     },
-    backend!("postgres", ["postgres", "postgresql"], eager!(super::sql::postgres::connect)),
-    backend!("mysql", ["mysql", "mariadb"], eager!(super::sql::mysql::connect)),
+    backend!("postgres", ["postgres", "postgresql"], super::sql::postgres::open),
+    backend!("mysql", ["mysql", "mariadb"], super::sql::mysql::open),
     Backend {
         schemes: &["memory"],
         feature: "",

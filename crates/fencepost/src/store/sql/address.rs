@@ -7,8 +7,6 @@ use crate::store::url::Host;
 /// An option's spellings. The first is the usual one.
 pub(super) type Spellings = &'static [&'static str];
 
-pub(super) const STATEMENT_CACHE: Spellings = &["statement-cache-capacity"];
-
 /// Options of sqlx, Prisma and JDBC that change nothing here. With them, one URL serves all.
 const IGNORED: &[&str] = &[
     "statement-cache-capacity",
@@ -32,10 +30,6 @@ pub(super) struct Address {
 }
 
 impl Address {
-    pub(super) fn of(url: StoreUrl, plain: &[Spellings], files: &[Spellings]) -> Result<Self> {
-        Self::parse(url, &[plain, files].concat(), &[])
-    }
-
     pub(super) fn parse(mut url: StoreUrl, known: &[Spellings], ignored: &[&str]) -> Result<Self> {
         if url.hosts.is_empty() && !url.path.is_empty() && !url.path.starts_with('/') {
             return Err(Error::invalid(format!("write {}://HOST/DATABASE, with //", url.scheme)));

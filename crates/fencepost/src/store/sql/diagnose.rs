@@ -2,9 +2,9 @@
 
 use std::collections::HashMap;
 
-use super::backend::Fitness;
 use super::connection::Row;
-use super::lazy::Line;
+use super::connector::Fitness;
+use super::lazy::LazyConnection;
 use crate::base::diagnosis::{Finding, Severity};
 use crate::base::error::{Error, ErrorKind, Result};
 
@@ -20,8 +20,8 @@ pub(super) struct Settings(pub HashMap<String, String>);
 
 impl Settings {
     /// Runs queries whose rows are a name and a value.
-    pub(super) async fn read(line: &Line, queries: &str) -> Result<Self> {
-        Self::of(&line.read(queries).await?)
+    pub(super) async fn read(connection: &LazyConnection, queries: &str) -> Result<Self> {
+        Self::of(&connection.query(queries.to_owned()).await?)
     }
 
     pub(super) fn of(rows: &[Row]) -> Result<Self> {
@@ -40,7 +40,7 @@ impl Settings {
 }
 
 /// Tries each kind of statement on no rows.
-pub(super) async fn missing_rights(line: &Line) -> Result<Vec<Finding>> {
+pub(super) async fn missing_rights(connection: &LazyConnection) -> Result<Vec<Finding>> {
     let mut findings = Vec::new();
     for (table, column) in WRITTEN {
         let statements = format!(
@@ -48,7 +48,7 @@ pub(super) async fn missing_rights(line: &Line) -> Result<Vec<Finding>> {
              UPDATE {table} SET {column} = {column} WHERE 1 = 0;\
              DELETE FROM {table} WHERE 1 = 0;"
         );
-        match line.run(line.backend().standalone(&statements)).await {
+        match connection.query(connection.connector().standalone(&statements)).await {
             Ok(_) => {}
             Err(error) if error.kind() == ErrorKind::Refused => findings.push(Finding::new(
                 "rights",
@@ -69,7 +69,7 @@ impl Fitness {
         let obstacle = first.map(|Finding { problem, remedy, .. }| {
             Error::new(ErrorKind::Refused, format!("{problem}: {remedy}"))
         });
-        Self { obstacle, findings, recheck, server: String::new() }
+        Self { obstacle, findings, recheck, ..Self::default() }
     }
 }
 

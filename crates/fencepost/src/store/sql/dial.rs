@@ -186,5 +186,5 @@ pub(super) fn explain(error: sqlx::Error) -> Error {
         }
         _ => None,
     };
-    explained.unwrap_or_else(|| to_error(&error))
+    explained.unwrap_or_else(|| to_error(error))
 }

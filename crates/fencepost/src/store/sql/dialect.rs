@@ -8,10 +8,11 @@ use std::fmt::Display;
 use std::time::Duration;
 
 use crate::base::name::Name;
+use crate::sql::dialect::SqlDialect;
 
 /// What a crash of the host may do to a commit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Lasting {
+pub(super) enum Durability {
     /// Nothing: it keeps a record, or is followed by a step that relies on it.
     Always,
     /// It matters only to running clients, so it may be lost in a crash that ends them all. That
@@ -37,11 +38,21 @@ impl<'a> Cell<'a> {
 
 /// The defaults are what most of the databases share.
 pub(super) trait Dialect: Send + Sync {
+    fn sql(&self) -> SqlDialect;
+
     /// An expression for microseconds since 1970, read no sooner than the request was sent.
-    fn now(&self) -> String;
+    fn now(&self) -> String {
+        self.sql().now_micros().to_owned()
+    }
 
     /// Makes `statements` one transaction, in which each sees all that is committed as it starts.
-    fn write(&self, lasting: Lasting, statements: &str) -> String;
+    fn write(&self, durability: Durability, statements: &str) -> String;
+
+    /// Starts the statements of a write that must wait for a lock no longer than
+    /// [`renewal_lock_wait`].
+    fn brief_lock_wait(&self) -> String {
+        String::new()
+    }
 
     /// Makes each of `queries` see all that is committed as it starts.
     fn read(&self, queries: &str) -> String {
@@ -54,7 +65,7 @@ pub(super) trait Dialect: Send + Sync {
     }
 
     fn bytes(&self, bytes: &[u8]) -> String {
-        format!("x'{}'", hex::encode(bytes))
+        self.sql().bytes(bytes)
     }
 
     /// A condition on the column `name` that an index can serve.
@@ -105,6 +116,14 @@ pub(super) trait Dialect: Send + Sync {
     fn joins_laterally(&self) -> bool {
         false
     }
+}
+
+/// How long a statement waits for a lock, since a server does not notice that its client has left.
+pub(super) const LOCK_WAIT: Duration = Duration::from_secs(4);
+
+/// Short enough that a renewal fails while its guard is valid, so that the loss can name the lock.
+pub(super) fn renewal_lock_wait(lease: Duration) -> Duration {
+    (lease / 5).min(LOCK_WAIT)
 }
 
 pub(super) fn joined(items: impl IntoIterator<Item = impl Display>, separator: &str) -> String {

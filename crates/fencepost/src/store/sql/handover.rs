@@ -78,6 +78,16 @@ impl Handovers {
         }
     }
 
+    /// `None` for a ticket of which nothing is known.
+    pub(super) fn has_held(&self, serial: u64) -> Option<bool> {
+        lock(&self.0).get(&serial).map(|entry| entry.has_held)
+    }
+
+    /// The secret whose hash is in the ticket's description.
+    pub(super) fn secret(&self, serial: u64) -> Option<Secret> {
+        lock(&self.0).get(&serial)?.secret
+    }
+
     /// The ticket's token, if `secret` proves that it holds.
     pub(super) fn proven(&self, serial: u64, secret: Secret) -> Option<Token> {
         let (hash, token) = lock(&self.0).get(&serial)?.awaited?;
@@ -132,7 +142,7 @@ mod tests {
     }
 
     proptest::proptest! {
-        #![proptest_config(crate::store::sql::seeded())]
+        #![proptest_config(testkit::seeded())]
 
         #[test]
         fn only_the_secret_of_the_ticket_ahead_is_proof(secret: [u8; 16], label: String, cut in 0..77_usize) {

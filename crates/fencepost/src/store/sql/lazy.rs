@@ -1,179 +1,151 @@
-//! A connection that opens when it is needed, and is never used again after a failure.
+//! The way in which one kind of call reaches the database.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, MutexGuard};
 
-use super::backend::{Backend, Fitness};
-use super::connection::{Link, Row};
-use super::failure::{Fault, to_error};
-use super::tables::FORMAT;
-use crate::base::error::{Error, ErrorKind, Result};
-use crate::base::sync::lock;
+use super::connection::Row;
+use super::connector::Connector;
+use super::dialect::Durability;
+use super::failure::without_tables;
+use super::pool::Pool;
+use crate::base::error::Result;
+use crate::sql::fault::Fault;
 
 /// How long a server is taken to be as fit as it was.
 const RECHECK_INTERVAL: Duration = Duration::from_secs(1);
 
-pub(super) struct Line {
-    backend: Arc<dyn Backend>,
-    state: Mutex<State>,
-    /// Where the client's newest connection led. After a failover, an older one may still lead to
-    /// the former primary, which would deny the tickets and records of the new one.
-    server: Arc<std::sync::Mutex<String>>,
+/// Borrows a connection for each message, so it connects only when it has to.
+pub(super) struct LazyConnection {
+    pool: Arc<Pool>,
+    turn: Mutex<()>,
+    /// Whether a call goes ahead beside an earlier one, which it takes to be overdue.
+    overtakes: bool,
 }
 
-#[derive(Default)]
-enum State {
-    #[default]
-    Unopened,
-    /// A table has been dropped, so the next connection creates it again.
-    LacksTable,
-    Open(Connection),
-    Closed,
-}
-
-struct Connection {
-    link: Box<dyn Link>,
-    fitness: Fitness,
-    checked: Instant,
-}
-
-impl Line {
-    /// Lines that keep to one server.
-    pub(super) fn several<const N: usize>(backend: &Arc<dyn Backend>) -> [Arc<Self>; N] {
-        let server = Arc::default();
-        std::array::from_fn(|_| {
-            let (backend, server) = (backend.clone(), Arc::clone(&server));
-            Arc::new(Self { backend, state: Mutex::default(), server })
-        })
+impl LazyConnection {
+    /// One whose calls take turns.
+    pub(super) fn new(pool: &Arc<Pool>) -> Arc<Self> {
+        Arc::new(Self { pool: pool.clone(), turn: Mutex::default(), overtakes: false })
     }
 
-    pub(super) fn backend(&self) -> &dyn Backend {
-        self.backend.as_ref()
+    pub(super) fn for_renewals(pool: &Arc<Pool>) -> Self {
+        Self { pool: pool.clone(), turn: Mutex::default(), overtakes: true }
     }
 
-    /// Connects now if it has to, so that a failure to do so is known as such.
-    pub(super) async fn open(&self) -> Result<()> {
-        let mut state = self.state.lock().await;
-        *state = State::Open(self.take_connection(&mut state).await?);
+    pub(super) fn connector(&self) -> &dyn Connector {
+        self.pool.connector.as_ref()
+    }
+
+    /// Runs `statements` as one transaction.
+    pub(super) async fn write(&self, durability: Durability, statements: &str) -> Result<Vec<Row>> {
+        self.run(|| self.connector().write(durability, statements)).await
+    }
+
+    /// Sends a script that writes or grants as one message, unless locks would not exclude on
+    /// this server. It is put together only once the tables have been found, or made.
+    pub(super) async fn run(&self, script: impl FnOnce() -> String) -> Result<Vec<Row>> {
+        let mut rows = Vec::new();
+        self.run_into(script, &mut rows).await.map(|()| rows)
+    }
+
+    /// The same, and leaves in `rows` those that came before a failure.
+    pub(super) async fn run_into(
+        &self,
+        script: impl FnOnce() -> String,
+        rows: &mut Vec<Row>,
+    ) -> Result<()> {
+        let (_turn, connector) = (self.turn().await, self.connector());
+        connector.before_write().await?;
+        let mut loan = self.pool.take().await?;
+        let examined = loan.examined();
+        // It looks before it creates, since even `IF NOT EXISTS` needs the right to create.
+        if examined.fitness.obstacle.is_some() || !examined.has_tables {
+            examined.examine(connector).await?;
+        }
+        if examined.fitness.obstacle.is_none()
+            && (self.pool.lacks_table.swap(false, SeqCst) || !examined.has_tables)
+        {
+            connector.create_tables(examined.connection.as_mut()).await.map_err(without_tables)?;
+            examined.examine(connector).await?;
+        }
+        if let Some(obstacle) = examined.fitness.obstacle.clone() {
+            loan.give_back();
+            return Err(obstacle);
+        }
+        let mut script = std::mem::take(&mut examined.fitness.preparation) + &script();
+        if examined.checked.elapsed() >= RECHECK_INTERVAL {
+            script.insert_str(0, &examined.fitness.recheck);
+            examined.checked = Instant::now();
+        }
+        if let Err(error) = examined.connection.run_into(script, rows).await {
+            self.pool.lacks_table.fetch_or(Fault::of(&error) == Fault::MissingTable, SeqCst);
+            return Err(connector.explain(error));
+        }
+        loan.give_back();
         Ok(())
     }
 
-    /// Whether it is open and idle.
-    pub(super) fn is_ready(&self) -> bool {
-        self.state
-            .try_lock()
-            .is_ok_and(|state| matches!(&*state, State::Open(it) if self.is_current(it)))
-    }
-
-    fn is_current(&self, connection: &Connection) -> bool {
-        let Fitness { server, obstacle, .. } = &connection.fitness;
-        server.is_empty() || obstacle.is_some() || *server == *lock(&self.server)
-    }
-
-    /// Sends `script` as one message, unless locks would not exclude on this server.
-    pub(super) async fn run(&self, mut script: String) -> Result<Vec<Row>> {
-        let mut state = self.state.lock().await;
-        let mut connection = self.take_connection(&mut state).await?;
-        if connection.fitness.obstacle.is_some() {
-            connection.fitness = self.backend.examine(connection.link.as_mut()).await?;
-        }
-        if let Some(obstacle) = connection.fitness.obstacle.clone() {
-            *state = State::Open(connection);
-            return Err(obstacle);
-        }
-        if connection.checked.elapsed() >= RECHECK_INTERVAL {
-            script.insert_str(0, &connection.fitness.recheck);
-            connection.checked = Instant::now();
-        }
-        send(&mut state, connection, script).await
-    }
-
-    /// Runs queries that change nothing and grant nothing.
+    /// Runs queries on our tables that grant nothing. Tables that are missing have no rows.
     pub(super) async fn read(&self, queries: &str) -> Result<Vec<Row>> {
-        let mut state = self.state.lock().await;
-        let connection = self.take_connection(&mut state).await?;
-        send(&mut state, connection, self.backend.read(queries)).await
+        let (_turn, connector) = (self.turn().await, self.connector());
+        let mut loan = self.pool.take().await?;
+        let examined = loan.examined();
+        if !examined.has_tables {
+            examined.examine(connector).await?;
+        }
+        let mut rows = Vec::new();
+        if examined.has_tables {
+            match examined.connection.run_into(connector.read(queries), &mut rows).await {
+                Ok(()) => {}
+                Err(error) if Fault::of(&error) == Fault::MissingTable => return Ok(Vec::new()),
+                Err(error) => return Err(connector.explain(error)),
+            }
+        }
+        loan.give_back();
+        Ok(rows)
     }
 
-    /// Looks at the server anew.
+    /// Sends `script` as it is, whatever the server and its tables are like.
+    pub(super) async fn query(&self, script: String) -> Result<Vec<Row>> {
+        let _turn = self.turn().await;
+        let mut loan = self.pool.take().await?;
+        let rows = loan.examined().connection.run(script).await;
+        let rows = rows.map_err(|error| self.connector().explain(error))?;
+        loan.give_back();
+        Ok(rows)
+    }
+
+    pub(super) async fn ping(&self) -> Result<()> {
+        let (asked, _turn) = (Instant::now(), self.turn().await);
+        let mut loan = self.pool.take().await?;
+        // A connection that has just been opened has answered already.
+        if loan.examined().checked <= asked {
+            let answer = loan.examined().connection.run("SELECT 1".to_owned()).await;
+            answer.map_err(|error| self.connector().explain(error))?;
+        }
+        loan.give_back();
+        Ok(())
+    }
+
+    /// Looks at the server anew, and also answers whether it has the tables.
     #[cfg(feature = "_sql_server")]
-    pub(super) async fn examine(&self) -> Result<Fitness> {
-        let mut state = self.state.lock().await;
-        let mut connection = self.take_connection(&mut state).await?;
-        let fitness = self.backend.examine(connection.link.as_mut()).await?;
-        *state = State::Open(Connection { fitness: fitness.clone(), ..connection });
-        Ok(fitness)
+    pub(super) async fn examine(&self) -> Result<(super::connector::Fitness, bool)> {
+        let _turn = self.turn().await;
+        let mut loan = self.pool.take().await?;
+        let examined = loan.examined();
+        examined.examine(self.connector()).await?;
+        let found = (examined.fitness.clone(), examined.has_tables);
+        loan.give_back();
+        Ok(found)
     }
 
-    pub(super) async fn close(&self) {
-        let state = std::mem::replace(&mut *self.state.lock().await, State::Closed);
-        if let State::Open(connection) = state {
-            connection.link.end().await;
+    async fn turn(&self) -> Option<MutexGuard<'_, ()>> {
+        if !self.overtakes {
+            return Some(self.turn.lock().await);
         }
+        self.turn.try_lock().inspect_err(|_| self.pool.doubt()).ok()
     }
-
-    async fn take_connection(&self, state: &mut State) -> Result<Connection> {
-        match std::mem::take(state) {
-            State::Open(connection) if self.is_current(&connection) => Ok(connection),
-            State::Open(_) | State::Unopened => self.connect(false).await,
-            State::LacksTable => self.connect(true).await,
-            State::Closed => {
-                *state = State::Closed;
-                Err(Error::closed())
-            }
-        }
-    }
-
-    /// Looks before it creates, since even `IF NOT EXISTS` needs the right to create.
-    async fn connect(&self, lacks_table: bool) -> Result<Connection> {
-        let mut link = self.backend.open().await.map_err(|error| to_error(&error))?;
-        let fitness = self.backend.examine(link.as_mut()).await?;
-        let query = "SELECT version FROM fencepost_format ORDER BY version DESC LIMIT 1";
-        let format = match link.run(self.backend.standalone(query)).await {
-            Ok(rows) => rows.first().map(|row| row.int(0)).transpose()?,
-            Err(error) if Fault::of(&error) == Fault::MissingTable => None,
-            Err(error) => return Err(without_tables(&error)),
-        };
-        if let Some(found) = format.filter(|found| *found > FORMAT.into()) {
-            let found = found.try_into().unwrap_or(u32::MAX);
-            return Err(Error::newer_format("the database's fencepost schema", found, FORMAT));
-        }
-        if format.is_none() || lacks_table {
-            if let Some(obstacle) = fitness.obstacle {
-                return Err(obstacle);
-            }
-            let created = self.backend.create_tables(link.as_mut()).await;
-            created.map_err(|error| without_tables(&error))?;
-        }
-        // A standby that the address led to for a moment must not draw the others away.
-        if fitness.obstacle.is_none() && !fitness.server.is_empty() {
-            lock(&self.server).clone_from(&fitness.server);
-        }
-        Ok(Connection { link, fitness, checked: Instant::now() })
-    }
-}
-
-/// The connection is out of `state` meanwhile, so a failure or a timeout closes it, which rolls
-/// back whatever it had begun.
-async fn send(state: &mut State, mut connection: Connection, script: String) -> Result<Vec<Row>> {
-    let outcome = connection.link.run(script).await;
-    *state = match &outcome {
-        Ok(_) => State::Open(connection),
-        Err(error) if Fault::of(error) == Fault::MissingTable => State::LacksTable,
-        Err(_) => State::Unopened,
-    };
-    outcome.map_err(|error| to_error(&error))
-}
-
-pub(super) fn without_tables(error: &sqlx::Error) -> Error {
-    let error = to_error(error);
-    if error.kind() != ErrorKind::Refused {
-        return error;
-    }
-    error.noting(
-        "fencepost's tables are missing or closed to this user: `fencepost schema` prints them, \
-         and each needs SELECT, INSERT, UPDATE and DELETE",
-    )
 }

@@ -7,18 +7,21 @@
 //!
 //! Each transaction is sent whole in one message, so a server never waits for a client while it
 //! holds a lock.
+//!
+//! Start with `store.rs`, then `batch.rs` and `statements.rs`.
 
 #[cfg(feature = "_sql_server")]
 mod address;
 mod backend;
 mod batch;
 mod connection;
+mod connector;
 #[cfg(feature = "_sql_server")]
 mod diagnose;
 #[cfg(feature = "_sql_server")]
 mod dial;
 mod dialect;
-pub(crate) mod failure;
+mod failure;
 #[cfg_attr(not(feature = "postgres"), allow(dead_code))]
 mod handover;
 mod inspect;
@@ -29,6 +32,7 @@ pub(super) mod local;
 pub(super) mod mysql;
 mod name_batch;
 mod notice;
+mod pool;
 #[cfg(feature = "postgres")]
 pub(super) mod postgres;
 mod records;
@@ -39,12 +43,3 @@ mod sweep;
 #[cfg(feature = "_sql_server")]
 mod tunnel;
 mod wakeup;
-
-use crate::sql::{schemas, store_tables as tables};
-
-/// Property tests that try the same cases in every run.
-#[cfg(test)]
-fn seeded() -> proptest::test_runner::Config {
-    let rng_seed = proptest::test_runner::RngSeed::Fixed(1);
-    proptest::test_runner::Config { rng_seed, failure_persistence: None, ..Default::default() }
-}

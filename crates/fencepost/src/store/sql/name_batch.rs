@@ -1,7 +1,8 @@
 //! One name's part in a batch: what was seen of its queue, and who has to be woken.
 
-use super::snapshot::{Front, Stored, WINDOW};
+use super::snapshot::{Snapshot, TicketRow, WINDOW};
 use super::statements::Window;
+use crate::base::error::Error;
 use crate::base::name::Name;
 use crate::base::ticket::Kind;
 use crate::base::token::Token;
@@ -9,14 +10,17 @@ use crate::base::token::Token;
 /// By how much a window grows when it has proved too small.
 const GROWTH: usize = 16;
 
-pub(super) struct Visit<'a> {
+pub(super) struct NameBatch<'a> {
     pub name: &'a Name,
     /// The places in the batch of its requests that have no answer yet.
     pub open: Vec<usize>,
     /// The rows of the latest reply.
-    pub front: Vec<Stored>,
-    pub earlier_front: Vec<Stored>,
+    pub rows: Vec<TicketRow>,
+    /// Those from before the batch's writes, where permits leave.
+    pub rows_before: Vec<TicketRow>,
     pub last_permit: Option<Kind>,
+    /// Set if a row of the queue cannot be read.
+    pub error: Option<Error>,
     pub is_settled: bool,
     window: usize,
     /// Holders with a greater token may owe their grant to this batch, and not know of it.
@@ -25,14 +29,15 @@ pub(super) struct Visit<'a> {
     wake_behind_reader: Option<Token>,
 }
 
-impl<'a> Visit<'a> {
+impl<'a> NameBatch<'a> {
     pub(super) fn new(name: &'a Name) -> Self {
         Self {
             name,
             open: Vec::new(),
-            front: Vec::new(),
-            earlier_front: Vec::new(),
+            rows: Vec::new(),
+            rows_before: Vec::new(),
             last_permit: None,
+            error: None,
             is_settled: false,
             window: WINDOW,
             wake_behind: None,
@@ -56,35 +61,35 @@ impl<'a> Visit<'a> {
         self.window = self.window.saturating_mul(GROWTH).min(i32::MAX as usize).max(self.window);
     }
 
-    pub(super) fn take_front(&mut self) -> Front {
-        Front::new(std::mem::take(&mut self.front), self.window)
+    pub(super) fn take_snapshot(&mut self) -> Snapshot {
+        Snapshot::new(std::mem::take(&mut self.rows), self.window)
     }
 
     pub(super) fn wake_behind(&mut self, token: Token) {
         lower(&mut self.wake_behind, token);
     }
 
-    /// Those that held in `front` have been woken by whoever admitted them.
-    pub(super) fn wake_behind_holders_of(&mut self, front: &Front) {
-        self.wake_behind(front.holders().last().map_or(Token::ZERO, |holder| holder.token));
+    /// Those that held in `snapshot` have been woken by whoever admitted them.
+    pub(super) fn wake_behind_holders_of(&mut self, snapshot: &Snapshot) {
+        self.wake_behind(snapshot.holders().last().map_or(Token::ZERO, |holder| holder.token));
     }
 
-    pub(super) fn note_leaver(&mut self, leaver: &Stored) {
+    pub(super) fn note_leaver(&mut self, leaver: &TicketRow) {
         match leaver.kind {
             Kind::Mutex | Kind::Write => self.wake_behind(leaver.token),
             Kind::Read => lower(&mut self.wake_behind_reader, leaver.token),
             // Permits leave at the same time, so only a look before each shows whom it admits.
-            Kind::Permit(_) if self.earlier_front.is_empty() => {}
+            Kind::Permit(_) if self.rows_before.is_empty() => {}
             Kind::Permit(_) => {
-                let earlier = Front::new(std::mem::take(&mut self.earlier_front), self.window);
+                let earlier = Snapshot::new(std::mem::take(&mut self.rows_before), self.window);
                 self.wake_behind_holders_of(&earlier);
             }
         }
     }
 
-    /// The token behind which the holders of `front` have to be woken, if any have.
-    pub(super) fn admitted_behind(&self, front: &Front) -> Option<Token> {
-        let readers_hold = front.holders().first().is_some_and(|head| head.kind == Kind::Read);
+    /// The token behind which the holders of `snapshot` have to be woken, if any have.
+    pub(super) fn admitted_behind(&self, snapshot: &Snapshot) -> Option<Token> {
+        let readers_hold = snapshot.holders().first().is_some_and(|head| head.kind == Kind::Read);
         let behind_reader = self.wake_behind_reader.filter(|_| !readers_hold);
         self.wake_behind.into_iter().chain(behind_reader).min()
     }

@@ -75,7 +75,7 @@ pub(super) mod message {
 
     #[cfg(test)]
     proptest::proptest! {
-        #![proptest_config(crate::store::sql::seeded())]
+        #![proptest_config(testkit::seeded())]
 
         #[test]
         fn no_word_hides_the_next(

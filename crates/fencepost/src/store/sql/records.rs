@@ -2,11 +2,13 @@
 
 use std::collections::HashMap;
 
-use super::dialect::{Dialect, Lasting, joined, micros};
-use super::lazy::Line;
+use super::dialect::{Dialect, Durability, joined, micros};
+use super::lazy::LazyConnection;
 use crate::base::error::Result;
 use crate::base::name::Name;
-use crate::store::{RECORD_HEAD_BYTES, Record, RecordOp, RecordReply, RecordRequest};
+use crate::store::{
+    MAX_RECORD_BYTES, RECORD_HEAD_BYTES, Record, RecordOp, RecordReply, RecordRequest,
+};
 
 /// More than one, so that removal outpaces writing.
 const SWEPT_PER_SWAP: usize = 8;
@@ -19,9 +21,54 @@ const IN_PLACE: i64 = 0;
 const FOUND: i64 = 1;
 const EXPIRED: i64 = 2;
 
-pub(super) async fn apply(line: &Line, batch: &[RecordRequest]) -> Result<Vec<RecordReply>> {
+/// What a request adds to a message besides its body: statements, and its name several times.
+const REQUEST_BYTES: usize = 12_000;
+
+/// The largest body that fits, in hexadecimal, in a message of this size.
+pub(super) fn largest_body(message_bytes: usize) -> usize {
+    (message_bytes.saturating_sub(REQUEST_BYTES) / 2).min(MAX_RECORD_BYTES)
+}
+
+/// Sends as many requests in each message as fit.
+pub(super) async fn apply(
+    connection: &LazyConnection,
+    mut batch: &[RecordRequest],
+    message_bytes: usize,
+) -> Vec<Result<RecordReply>> {
+    let mut results = Vec::with_capacity(batch.len());
+    while !batch.is_empty() {
+        let mut bytes = 0;
+        let fitting = batch.iter().take_while(|request| {
+            bytes += REQUEST_BYTES;
+            if let RecordOp::Swap { new: Some((record, _)), .. } = &request.op {
+                bytes += 2 * record.body.len();
+            }
+            bytes <= message_bytes
+        });
+        let (message, rest) = batch.split_at(fitting.count().max(1));
+        match send(connection, message).await {
+            Ok(replies) => results.extend(replies.into_iter().map(Ok)),
+            Err(error) => results.extend(message.iter().map(|_| Err(error.clone()))),
+        }
+        batch = rest;
+    }
+    results
+}
+
+async fn send(connection: &LazyConnection, batch: &[RecordRequest]) -> Result<Vec<RecordReply>> {
+    let dialect: &dyn Dialect = connection.connector();
+    let rows = if batch.iter().all(|request| matches!(request.op, RecordOp::Read)) {
+        connection.read(&statements(dialect, batch).1).await?
+    } else {
+        // Bodies are read after the commit, so that no lock is held while a slow client takes them.
+        let script = || {
+            let (writes, reads) = statements(dialect, batch);
+            dialect.write(Durability::Always, &writes) + &dialect.read(&reads)
+        };
+        connection.run(script).await?
+    };
     let (mut replies, mut expired) = (HashMap::new(), Vec::new());
-    for row in line.run(script(line.backend(), batch)).await? {
+    for row in rows {
         match row.int(0)? {
             IN_PLACE => drop(replies.insert(row.int(1)?, RecordReply::Swapped)),
             FOUND => {
@@ -32,7 +79,8 @@ pub(super) async fn apply(line: &Line, batch: &[RecordRequest]) -> Result<Vec<Re
         }
     }
     if !expired.is_empty()
-        && let Err(error) = line.run(sweep(line.backend(), &expired)).await
+        && let Err(error) =
+            connection.write(Durability::WhileClientsRun, &sweep(dialect, &expired)).await
     {
         tracing::debug!(%error, "expired records were left for later");
     }
@@ -51,8 +99,12 @@ pub(super) async fn apply(line: &Line, batch: &[RecordRequest]) -> Result<Vec<Re
     Ok((0..).zip(batch).map(reply).collect())
 }
 
-pub(super) async fn find(line: &Line, prefix: &str, marker: &str) -> Result<Vec<(Name, Record)>> {
-    let backend = line.backend();
+pub(super) async fn find(
+    connection: &LazyConnection,
+    prefix: &str,
+    marker: &str,
+) -> Result<Vec<(Name, Record)>> {
+    let backend = connection.connector();
     let head = format!("SUBSTR(body, 1, {RECORD_HEAD_BYTES})");
     let is_marked = backend.contains(&head, &backend.bytes(marker.as_bytes()));
     let (mut found, mut rest) = (Vec::new(), backend.name_starts_with(prefix));
@@ -60,7 +112,7 @@ pub(super) async fn find(line: &Line, prefix: &str, marker: &str) -> Result<Vec<
         let last = format!(
             "SELECT name FROM fencepost_records WHERE {rest} ORDER BY name LIMIT 1 OFFSET {PAGE};"
         );
-        let last = line.read(&last).await?.first().map(|row| row.bytes(0)).transpose()?;
+        let last = connection.read(&last).await?.first().map(|row| row.bytes(0)).transpose()?;
         let last = last.map(|name| backend.bytes(&name));
         let page = format!(
             "SELECT name, version, body FROM fencepost_records \
@@ -68,7 +120,7 @@ pub(super) async fn find(line: &Line, prefix: &str, marker: &str) -> Result<Vec<
             last.as_ref().map(|last| format!(" AND name <= {last}")).unwrap_or_default(),
             backend.now(),
         );
-        for row in line.read(&page).await? {
+        for row in connection.read(&page).await? {
             let record = Record { version: row.int(1)?, body: row.bytes(2)?.into() };
             found.extend(str::from_utf8(&row.bytes(0)?).map(|name| (Name::stored(name), record)));
         }
@@ -77,8 +129,8 @@ pub(super) async fn find(line: &Line, prefix: &str, marker: &str) -> Result<Vec<
     }
 }
 
-/// Bodies are read after the commit, so that no lock is held while a slow client takes them.
-fn script(dialect: &dyn Dialect, batch: &[RecordRequest]) -> String {
+/// The writes, and the reads that follow them.
+fn statements(dialect: &dyn Dialect, batch: &[RecordRequest]) -> (String, String) {
     let now = dialect.now();
     let mut by_name: Vec<_> = batch.iter().enumerate().collect();
     // One order of locking for all clients.
@@ -108,15 +160,14 @@ fn script(dialect: &dyn Dialect, batch: &[RecordRequest]) -> String {
         }
         reads += &format!("SELECT {FOUND}, {place}, version, {body} {row} AND expires > {now};");
     }
-    if swaps == 0 {
-        return dialect.read(&reads);
+    if swaps > 0 {
+        reads += &format!(
+            "SELECT {EXPIRED}, name FROM fencepost_records WHERE expires <= {now} \
+             ORDER BY expires LIMIT {};",
+            swaps * SWEPT_PER_SWAP
+        );
     }
-    reads += &format!(
-        "SELECT {EXPIRED}, name FROM fencepost_records WHERE expires <= {now} \
-         ORDER BY expires LIMIT {};",
-        swaps * SWEPT_PER_SWAP
-    );
-    dialect.write(Lasting::Always, &writes) + &dialect.read(&reads)
+    (writes, reads)
 }
 
 fn swap(
@@ -151,5 +202,5 @@ fn sweep(dialect: &dyn Dialect, names: &[Vec<u8>]) -> String {
     let mut names: Vec<_> = names.iter().collect();
     names.sort();
     let deletes = names.iter().map(|name| swap(dialect, &dialect.bytes(name), None, None));
-    dialect.write(Lasting::WhileClientsRun, &joined(deletes, ""))
+    joined(deletes, "")
 }

@@ -14,7 +14,7 @@ pub(super) const WINDOW: usize = 16;
 
 /// One row of `fencepost_tickets`.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Stored {
+pub(super) struct TicketRow {
     pub id: TicketId,
     /// Its place in the queue, and its fencing token once it holds.
     pub token: Token,
@@ -23,17 +23,28 @@ pub(super) struct Stored {
     pub left: Duration,
 }
 
-impl Stored {
+impl TicketRow {
     /// What to select for [`read`](Self::read).
     pub(super) fn columns(now: &str) -> String {
         format!("client, serial, token, kind, expires - {now}")
     }
 
+    /// Any row has one, even if the rest of it cannot be read.
+    pub(super) fn id(row: &Row, first: usize) -> Result<TicketId> {
+        let [client, serial] = [row.int(first)?, row.int(first + 1)?].map(i64::cast_unsigned);
+        Ok(TicketId { client, serial })
+    }
+
     pub(super) fn read(row: &Row, first: usize) -> Result<Self> {
         let int = |offset| row.int(first + offset);
-        let id = TicketId { client: int(0)?.cast_unsigned(), serial: int(1)?.cast_unsigned() };
+        let id = Self::id(row, first)?;
         let (token, kind) = Token::new(int(2)?).zip(kind_of(int(3)?)).ok_or_else(|| {
-            Error::new(ErrorKind::Incompatible, "fencepost_tickets has a row that is not a ticket")
+            let (client, serial) = (id.client.cast_signed(), id.serial.cast_signed());
+            let problem = format!(
+                "the row of fencepost_tickets with client {client} and serial {serial} is not a \
+                 ticket that this version knows: upgrade fencepost, or delete the row"
+            );
+            Error::new(ErrorKind::Incompatible, problem)
         })?;
         Ok(Self { id, token, kind, left: span(int(4)?) })
     }
@@ -62,25 +73,25 @@ fn kind_of(code: i64) -> Option<Kind> {
 
 /// The rows of one snapshot, in order. An expired ticket counts until it is deleted, because a
 /// renewal of it may be about to commit.
-pub(super) struct Front {
-    tickets: Vec<Stored>,
+pub(super) struct Snapshot {
+    tickets: Vec<TicketRow>,
     holding: usize,
     /// Whether more rows may follow.
     is_cut: bool,
 }
 
-impl Front {
-    pub(super) fn new(mut tickets: Vec<Stored>, window: usize) -> Self {
+impl Snapshot {
+    pub(super) fn new(mut tickets: Vec<TicketRow>, window: usize) -> Self {
         tickets.sort_by_key(|ticket| ticket.token);
         let holding = holding(tickets.iter().map(|ticket| ticket.kind));
         Self { is_cut: tickets.len() >= window, tickets, holding }
     }
 
-    pub(super) fn tickets(&self) -> &[Stored] {
+    pub(super) fn tickets(&self) -> &[TicketRow] {
         &self.tickets
     }
 
-    pub(super) fn holders(&self) -> &[Stored] {
+    pub(super) fn holders(&self) -> &[TicketRow] {
         &self.tickets[..self.holding]
     }
 
@@ -94,7 +105,7 @@ impl Front {
     }
 
     /// The tickets ahead of `id`: all of them, if it is not among them.
-    pub(super) fn ahead_of(&self, id: TicketId) -> &[Stored] {
+    pub(super) fn ahead_of(&self, id: TicketId) -> &[TicketRow] {
         let place = self.tickets.iter().position(|ticket| ticket.id == id);
         &self.tickets[..place.unwrap_or(self.tickets.len())]
     }
@@ -143,19 +154,19 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::store::sql::seeded())]
+        #![proptest_config(testkit::seeded())]
 
         #[test]
         fn a_row_is_read_whole_or_refused(row in proptest::array::uniform5(number())) {
             let [client, serial, token, kind, left] = row;
             let is_ticket = Token::new(token).is_some() && (-1..=u32::MAX.into()).contains(&kind);
-            match Stored::read(&(Box::new(Numbers(row)) as Row), 0) {
+            match TicketRow::read(&(Box::new(Numbers(row)) as Row), 0) {
                 Ok(stored) => {
                     let id = [stored.id.client, stored.id.serial].map(u64::cast_signed);
                     assert_eq!((id, code_of(stored.kind)), ([client, serial], kind));
                     assert_eq!(Some(stored.token), Token::new(token));
                     assert_eq!((stored.has_expired(), stored.id.is_revoked()), (left <= 0, serial < 0));
-                    assert_eq!(Front::new(vec![stored], WINDOW).grant(stored.id), Some(stored.token));
+                    assert_eq!(Snapshot::new(vec![stored], WINDOW).grant(stored.id), Some(stored.token));
                 }
                 Err(error) => assert!(!is_ticket && error.kind() == ErrorKind::Incompatible),
             }

@@ -8,33 +8,43 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use sha2::{Digest, Sha256};
 
 use super::dialect::{Cell, Dialect, joined, micros};
-use super::snapshot::{Stored, code_of};
+use super::snapshot::{TicketRow, code_of};
 use crate::base::name::Name;
 use crate::base::ticket::{Kind, Ticket, TicketId};
+use crate::base::token::Token;
 use crate::store::Renewal;
 
 /// How many counters the names share. It is part of the format: the lock on a name's counter is
 /// what makes its tickets commit in the order of their tokens.
-const STRIPES: u8 = 16;
+pub(super) const STRIPES: u8 = 16;
+
+/// Expired tickets that are deleted in one transaction.
+pub(super) const SWEEP_STEP: usize = 1000;
 
 /// The first column of a row, which says what it answers. The second is a number of the caller's,
-/// and the rest are [`Stored::columns`].
+/// and the rest are [`TicketRow::columns`].
 pub(super) mod tag {
     /// A ticket at the front of a queue after the batch's writes.
-    pub(in crate::store::sql) const FRONT: i64 = 0;
+    pub(in crate::store::sql) const SNAPSHOT: i64 = 0;
     /// The same before them.
-    pub(in crate::store::sql) const EARLIER_FRONT: i64 = 1;
+    pub(in crate::store::sql) const SNAPSHOT_BEFORE: i64 = 1;
     pub(in crate::store::sql) const REMOVED: i64 = 2;
     pub(in crate::store::sql) const LIVE: i64 = 3;
     pub(in crate::store::sql) const LAST_PERMIT: i64 = 4;
     /// A holder whose client has been told so by the query itself.
-    pub(in crate::store::sql) const TOLD: i64 = 5;
+    pub(in crate::store::sql) const NOTIFIED: i64 = 5;
     /// A ticket of ours, and then the description of the one right ahead of it.
     pub(in crate::store::sql) const FOLLOWER: i64 = 6;
+    pub(in crate::store::sql) const EXPIRED: i64 = 7;
+    /// Says that all which matters has been done, and has no other column.
+    pub(in crate::store::sql) const DONE: i64 = 8;
 }
 
 /// A ticket to queue, and whether it may wait.
 pub(super) type Joiner<'a> = (&'a Ticket, bool);
+
+/// The ticket that another is to become, and that other's id and token.
+pub(super) type Mover<'a> = (&'a Ticket, TicketId, Token);
 
 /// The first rows of a name to read, and the number to mark them with.
 pub(super) struct Window<'a> {
@@ -53,7 +63,7 @@ pub(super) struct Statements<'a> {
 impl<'a> Statements<'a> {
     pub(super) fn new(dialect: &'a dyn Dialect) -> Self {
         let now = dialect.now();
-        Self { dialect, columns: Stored::columns(&now), now }
+        Self { dialect, columns: TicketRow::columns(&now), now }
     }
 
     /// Locks the joiners' counters until the commit, and takes a token for each joiner from each.
@@ -84,7 +94,7 @@ impl<'a> Statements<'a> {
         let mut runs: Vec<(String, Vec<Vec<Cell<'_>>>)> = Vec::new();
         let mut kinds_in_run = HashMap::new();
         for (index, &(ticket, wait)) in joiners.iter().enumerate() {
-            let condition = self.admission(ticket.kind, wait);
+            let condition = self.admission(ticket, wait);
             let row = vec![
                 Cell::Int(ticket.id.serial.cast_signed()),
                 Cell::Int(stripe(&ticket.name).into()),
@@ -120,14 +130,14 @@ impl<'a> Statements<'a> {
     }
 
     /// What must be true of the queue for a ticket to be stored. It only keeps a refused ticket
-    /// from ever standing in the way: grants are decided by [`Front`](super::snapshot::Front).
-    fn admission(&self, kind: Kind, wait: bool) -> String {
+    /// from ever standing in the way: grants are decided by [`Snapshot`](super::snapshot::Snapshot).
+    fn admission(&self, ticket: &Ticket, wait: bool) -> String {
         const QUEUE: &str = "FROM fencepost_tickets AS queued WHERE queued.name = column6";
         // Not NOT EXISTS, which a planner may answer by reading the whole table.
         let none = |such: &str| format!(" AND (SELECT 1 {QUEUE}{such} LIMIT 1) IS NULL");
         let only_its_kind = || none(" AND kind <> column4");
-        match (kind, wait) {
-            (Kind::Permit(_), true) => format!(
+        match (ticket.kind, wait) {
+            (Kind::Permit(_), true) if !ticket.other_limits => format!(
                 " AND column4 = COALESCE((SELECT kind {QUEUE} {}), column4)",
                 self.last_permit_only()
             ),
@@ -140,7 +150,7 @@ impl<'a> Statements<'a> {
         }
     }
 
-    /// All of a queue's permits have one limit, so the last speaks for them.
+    /// The last permit speaks for all. While a limit is being changed, it has the newest.
     fn last_permit_only(&self) -> String {
         format!("AND kind > 0 AND expires > {} ORDER BY token DESC LIMIT 1", self.now)
     }
@@ -161,6 +171,13 @@ impl<'a> Statements<'a> {
             let select = for_ids(ids, |filter| self.select(tag::REMOVED, 0, filter));
             (select, for_ids(ids, |filter| delete(filter) + ";"))
         }
+    }
+
+    /// Finds some expired tickets of these names, or of any if there are none.
+    pub(super) fn expired(&self, names: &[&Name]) -> String {
+        let names = joined(names.iter().map(|name| self.name(name)), ",");
+        let filter = if names.is_empty() { names } else { format!("name IN ({names}) AND ") };
+        self.select(tag::EXPIRED, 0, &format!("{filter}expires <= {} LIMIT {SWEEP_STEP}", self.now))
     }
 
     /// Deletes those of the tickets that are still expired once their rows are locked.
@@ -186,13 +203,71 @@ impl<'a> Statements<'a> {
         })
     }
 
+    /// Gives live tickets of one name their new ids and leases: all of them, or none.
+    ///
+    /// Of two such statements, the second waits for the first row and then finds them all moved.
+    pub(super) fn move_all(
+        &self,
+        movers: &[Mover<'_>],
+        describe: impl Fn(&Ticket) -> String,
+    ) -> String {
+        let Some((first, from, _)) = movers.first() else { return String::new() };
+        // By token, since MySQL lets an assignment see those before it.
+        let each = |value: &dyn Fn(&Ticket, TicketId) -> String| {
+            let cases =
+                movers.iter().map(|&(to, from, token)| format!("{token} THEN {}", value(to, from)));
+            format!("CASE token WHEN {} END", joined(cases, " WHEN "))
+        };
+        let among = |part: fn(TicketId) -> u64| {
+            let values = movers.iter().map(|mover| part(mover.1).cast_signed());
+            let own = each(&|_, from| part(from).cast_signed().to_string());
+            (joined(values, ","), own)
+        };
+        let ((clients, client), (serials, serial)) = (among(|id| id.client), among(|id| id.serial));
+        let (now, name) = (&self.now, self.name(&first.name));
+        let rows = format!(
+            "client IN ({clients}) AND serial IN ({serials}) AND client = {client} \
+             AND serial = {serial} AND name = {name} AND expires > {now}"
+        );
+        let expires = format!("{now} + {}", micros(first.lease));
+        let changes = if first.id == *from {
+            format!("expires = {}(expires, {expires})", self.dialect.greatest())
+        } else {
+            format!(
+                "client = {}, serial = {}, description = {}, expires = {expires}",
+                each(&|to, _| to.id.client.cast_signed().to_string()),
+                each(&|to, _| to.id.serial.cast_signed().to_string()),
+                each(&|to, _| self.dialect.bytes(describe(to).as_bytes())),
+            )
+        };
+        format!(
+            "UPDATE fencepost_tickets SET {changes} WHERE {rows} AND {} = (SELECT found FROM \
+             (SELECT COUNT(*) AS found FROM fencepost_tickets WHERE {rows}) AS movers);",
+            movers.len(),
+        )
+    }
+
     pub(super) fn downgrade(&self, ids: &[TicketId]) -> String {
         let read = code_of(Kind::Read);
         for_ids(ids, |ids| format!("UPDATE fencepost_tickets SET kind = {read} WHERE {ids};"))
     }
 
     /// Never shortens a lease, since a renewal that was given up may be applied after a later one.
-    pub(super) fn renew(&self, renewals: &[Renewal]) -> String {
+    /// `describe` gives a holder's new description, if it is to have one.
+    pub(super) fn renew(
+        &self,
+        renewals: &[Renewal],
+        describe: impl Fn(&Renewal) -> Option<String>,
+    ) -> String {
+        let described = renewals.iter().filter_map(|renewal| {
+            let (serial, token) = (renewal.ticket.id.serial, renewal.token?);
+            let description = self.dialect.bytes(describe(renewal)?.as_bytes());
+            Some(format!("WHEN serial = {serial} AND token = {token} THEN {description} "))
+        });
+        let mut described: String = described.collect();
+        if !described.is_empty() {
+            described = format!(", description = CASE {described}ELSE description END");
+        }
         let usual = renewals.iter().map(|renewal| renewal.lease).max().unwrap_or_default();
         let shorter: String = (renewals.iter().filter(|renewal| renewal.lease != usual))
             .map(|renewal| {
@@ -207,7 +282,7 @@ impl<'a> Statements<'a> {
         let ids: Vec<TicketId> = renewals.iter().map(|renewal| renewal.ticket.id).collect();
         for_ids(&ids, |ids| {
             format!(
-                "UPDATE fencepost_tickets SET expires = {greatest}(expires, {now} + {lease}) \
+                "UPDATE fencepost_tickets SET expires = {greatest}(expires, {now} + {lease}){described} \
                  WHERE {ids} AND expires > {now};"
             )
         })
@@ -232,7 +307,7 @@ impl<'a> Statements<'a> {
         })
     }
 
-    pub(super) fn fronts(&self, tag: i64, windows: &[Window<'_>]) -> String {
+    pub(super) fn snapshots(&self, tag: i64, windows: &[Window<'_>]) -> String {
         if windows.len() < 2 || !self.dialect.joins_laterally() {
             let queries = windows.iter().map(|Window { mark, name, rows }| {
                 let filter = format!("name = {} ORDER BY token LIMIT {rows}", self.name(name));

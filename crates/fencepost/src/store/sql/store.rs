@@ -3,25 +3,24 @@
 use std::collections::HashMap;
 use std::fs::File;
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use async_trait::async_trait;
 
 use super::backend::Backend;
-use super::batch::Batch;
-use super::connection::Row;
-use super::dialect::Lasting;
-use super::lazy::Line;
-use super::snapshot::Stored;
-use super::statements::Statements;
-use super::wakeup::Waiters;
+use super::batch::{Batch, ClientState};
+use super::dialect::{Durability, span};
+use super::lazy::LazyConnection;
+use super::pool::Pool;
+use super::snapshot::TicketRow;
+use super::statements::{SWEEP_STEP, Statements};
+use super::wakeup::{Inbox, Pacer};
 use super::{inspect, records, sweep};
 use crate::base::diagnosis::Finding;
-use crate::base::error::Result;
+use crate::base::error::{Error, Result};
 use crate::base::name::Name;
 use crate::base::sync::lock;
 use crate::base::ticket::TicketId;
-use crate::store::opener::Opener;
 use crate::store::{
     Capabilities, Extent, Identity, Queue, Record, RecordReply, RecordRequest, Renewal, Request,
     Standing, Store,
@@ -31,58 +30,56 @@ use crate::store::{
 const SWEEP_INTERVAL: Duration = Duration::from_secs(60);
 
 pub(super) struct SqlStore {
-    backend: Arc<dyn Backend>,
-    identity: Identity,
-    waiters: Arc<Waiters>,
-    tickets: Arc<Line>,
-    renewals: Arc<Line>,
-    opener: Opener,
-    /// For records and onlookers, whose replies may be large.
-    errands: Arc<Line>,
+    client: ClientState,
+    pool: Arc<Pool>,
+    tickets: Arc<LazyConnection>,
+    renewals: LazyConnection,
+    /// For records, inspection and all else, whose replies may be large.
+    others: Arc<LazyConnection>,
     sweep_at: Mutex<Instant>,
 }
 
 impl SqlStore {
-    pub(super) async fn connect(
+    pub(super) fn open(
         backend: Arc<dyn Backend>,
         identity: Identity,
-        waiters: Arc<Waiters>,
-    ) -> Result<Arc<dyn Store>> {
-        let [tickets, renewals, errands] = Line::several(&backend);
-        tickets.open().await?;
-        let (opener, sweep_at) = (Opener::default(), Mutex::new(Instant::now()));
-        let store =
-            Self { backend, identity, waiters, tickets, renewals, opener, errands, sweep_at };
-        store.sweep_if_due().await;
-        Ok(Arc::new(store))
+        inbox: Arc<Inbox>,
+    ) -> Arc<dyn Store> {
+        let pool = Pool::new(backend.clone());
+        Arc::new(Self {
+            client: ClientState { backend, identity, inbox, pacer: Pacer::default() },
+            tickets: LazyConnection::new(&pool),
+            renewals: LazyConnection::for_renewals(&pool),
+            others: LazyConnection::new(&pool),
+            pool,
+            sweep_at: Mutex::new(Instant::now()),
+        })
     }
 
-    fn batch<'a>(&'a self, line: &'a Arc<Line>, requests: &'a [Request]) -> Batch<'a> {
-        Batch::new(line, &self.identity, &self.waiters, requests)
+    fn backend(&self) -> &dyn Backend {
+        self.client.backend.as_ref()
     }
 
-    async fn run_renewal(&self, script: String) -> Result<Vec<Row>> {
-        if self.renewals.is_ready() {
-            return self.renewals.run(script).await;
-        }
-        let line = self.renewals.clone();
-        let (own, spare) = (self.renewals.run(script.clone()), self.tickets.run(script));
-        self.opener.renew(async move { line.open().await }, own, spare).await
-    }
-
-    /// A failure is no reason to fail the caller, who may have only the right to read.
-    async fn sweep_if_due(&self) {
-        let now = Instant::now();
-        if now < *lock(&self.sweep_at) {
-            return;
-        }
-        *lock(&self.sweep_at) = now + SWEEP_INTERVAL;
-        self.waiters.prune();
-        match sweep::anywhere(&self.tickets).await {
-            Ok(true) => *lock(&self.sweep_at) = now,
-            Ok(false) => {}
+    /// A failure is no reason to fail the batch that found the tickets.
+    async fn sweep(&self, expired: &[TicketId]) {
+        *lock(&self.sweep_at) = Instant::now() + SWEEP_INTERVAL;
+        self.client.inbox.handovers.prune();
+        self.client.pacer.prune(SWEEP_INTERVAL);
+        let swept = async {
+            sweep::dead_clients(self.backend(), &self.tickets).await?;
+            sweep::expired(&self.tickets, expired).await
+        };
+        match swept.await {
+            Ok(()) if expired.len() == SWEEP_STEP => *lock(&self.sweep_at) = Instant::now(),
+            Ok(()) => {}
             Err(error) => tracing::debug!(%error, "expired tickets were left for later"),
         }
+    }
+
+    /// If this fails, the holder finds out when it renews and the waiters when they poll, whereas
+    /// a second attempt at the eviction would find nobody.
+    async fn announce_eviction(&self, name: &Name, id: TicketId) {
+        let _ = Batch::new(&self.client, &self.others, &[]).after_evicting(name, id).apply().await;
     }
 }
 
@@ -93,38 +90,58 @@ fn id_of(handle: &[u8]) -> Option<TicketId> {
 #[async_trait]
 impl Store for SqlStore {
     fn kind(&self) -> &'static str {
-        self.backend.kind()
+        self.backend().kind()
     }
 
     fn capabilities(&self) -> Capabilities {
+        let record_bytes = records::largest_body(self.backend().message_bytes());
         // From 1000 values on, MariaDB turns a list into a subquery.
-        Capabilities {
-            batch: 256,
-            renewals: 999,
-            in_flight: 1,
-            record_bytes: crate::store::MAX_RECORD_BYTES,
-        }
+        Capabilities { batch: 256, renewals: 999, in_flight: 1, record_bytes }
     }
 
     fn liveness_file(&self) -> Option<&File> {
-        self.backend.liveness_file()
+        self.backend().liveness_file()
     }
 
-    async fn apply(&self, batch: &[Request]) -> Result<Vec<Result<Standing>>> {
-        self.sweep_if_due().await;
-        self.batch(&self.tickets, batch).apply().await
+    async fn ping(&self) -> Result<()> {
+        self.others.ping().await
+    }
+
+    async fn time(&self) -> Result<SystemTime> {
+        let rows = self.others.query(format!("SELECT {}", self.backend().sql().now_micros()));
+        let now = rows.await?.pop().ok_or_else(|| Error::unreachable("the reply has no time"))?;
+        Ok(SystemTime::UNIX_EPOCH + span(now.int(0)?))
+    }
+
+    async fn apply(&self, requests: &[Request]) -> Result<Vec<Result<Standing>>> {
+        let mut batch = Batch::new(&self.client, &self.tickets, requests);
+        batch.expired = (Instant::now() >= *lock(&self.sweep_at)).then(Vec::new);
+        let answers = batch.apply().await?;
+        if let Some(expired) = &batch.expired {
+            self.sweep(expired).await;
+        }
+        Ok(answers)
     }
 
     async fn renew(&self, batch: &[Renewal]) -> Result<Vec<Result<bool>>> {
-        let sql = Statements::new(self.backend.as_ref());
+        let (backend, ClientState { identity, inbox, .. }) = (self.backend(), &self.client);
+        let describe = |renewal: &Renewal| {
+            let description = identity.describe_after(&renewal.ticket, renewal.waited?);
+            Some(match inbox.handovers.secret(renewal.ticket.id.serial) {
+                Some(secret) => secret.commit_in(&description),
+                None => description,
+            })
+        };
         let ids: Vec<TicketId> = batch.iter().map(|renewal| renewal.ticket.id).collect();
-        let script = self.backend.write(Lasting::WhileClientsRun, &sql.renew(batch))
-            + &self.backend.read(&sql.live(&ids));
-        let mut tokens = HashMap::with_capacity(batch.len());
-        for row in self.run_renewal(script).await? {
-            let stored = Stored::read(&row, 2)?;
-            tokens.insert(stored.id, stored.token);
-        }
+        let script = || {
+            let sql = Statements::new(backend);
+            let renew = backend.brief_lock_wait() + &sql.renew(batch, describe);
+            backend.write(Durability::WhileClientsRun, &renew) + &backend.read(&sql.live(&ids))
+        };
+        let rows = self.renewals.run(script).await?;
+        // A row that has been made unreadable is no longer our ticket.
+        let live = rows.iter().filter_map(|row| TicketRow::read(row, 2).ok());
+        let tokens: HashMap<_, _> = live.map(|row| (row.id, row.token)).collect();
         let is_there = |renewal: &Renewal| {
             let stored = tokens.get(&renewal.ticket.id);
             stored.is_some_and(|stored| renewal.token.is_none_or(|token| token == *stored))
@@ -133,52 +150,46 @@ impl Store for SqlStore {
     }
 
     async fn records(&self, batch: &[RecordRequest]) -> Result<Vec<Result<RecordReply>>> {
-        Ok(records::apply(&self.errands, batch).await?.into_iter().map(Ok).collect())
+        Ok(records::apply(&self.others, batch, self.backend().message_bytes()).await)
     }
 
     async fn inspect(&self, name: &Name, extent: Extent) -> Result<Queue> {
-        inspect::inspect(&self.errands, name, extent).await
+        inspect::queue(self.backend(), &self.others, name, extent).await
     }
 
     async fn list(&self, prefix: &str) -> Result<Vec<(Name, Queue)>> {
-        inspect::list(&self.errands, prefix).await
+        inspect::list(self.backend(), &self.others, prefix).await
     }
 
     async fn find_records(&self, prefix: &str, marker: &str) -> Result<Vec<(Name, Record)>> {
-        records::find(&self.errands, prefix, marker).await
+        records::find(&self.others, prefix, marker).await
     }
 
     async fn revoke(&self, name: &Name, handle: &[u8]) -> Result<bool> {
         let Some(id) = id_of(handle) else { return Ok(false) };
-        let sql = Statements::new(self.backend.as_ref());
+        let sql = Statements::new(self.backend());
         let statements = sql.revoke(id) + &sql.live(&[id.revoked()]);
-        let moved = self.errands.run(self.backend.write(Lasting::Always, &statements)).await?;
-        // Its next renewal tells the holder if this fails.
-        let _ = self.batch(&self.errands, &[]).after_evicting(name, id).apply().await;
+        let moved = self.others.write(Durability::Always, &statements).await?;
+        self.announce_eviction(name, id).await;
         Ok(!moved.is_empty())
     }
 
     async fn evict(&self, name: &Name, handle: &[u8]) -> Result<bool> {
         let Some(id) = id_of(handle) else { return Ok(false) };
         // It may have been revoked since it was seen.
-        let (read, remove) = Statements::new(self.backend.as_ref()).remove(&[id, id.revoked()]);
-        let script = read + &self.backend.write(Lasting::Always, &remove);
-        let removed = self.errands.run(script).await?;
-        let removed = removed.first().map(|row| Stored::read(row, 2)).transpose()?;
-        // Their polls tell the waiters if this fails, whereas a second attempt would find nobody.
-        let _ = self.batch(&self.errands, &[]).after_evicting(name, id).apply().await;
+        let (read, remove) = Statements::new(self.backend()).remove(&[id, id.revoked()]);
+        let removed = self.others.write(Durability::Always, &(read + &remove)).await?;
+        let removed = removed.first().map(|row| TicketRow::read(row, 2)).transpose()?;
+        self.announce_eviction(name, id).await;
         Ok(removed.is_some_and(|ticket| !ticket.has_expired()))
     }
 
     async fn diagnose(&self) -> Result<(String, Vec<Finding>)> {
-        self.backend.diagnose(&self.errands).await
+        self.backend().diagnose(&self.others).await
     }
 
     async fn close(&self) {
-        self.opener.stop().await;
-        self.backend.close().await;
-        for line in [&self.renewals, &self.errands, &self.tickets] {
-            line.close().await;
-        }
+        self.backend().close();
+        self.pool.close().await;
     }
 }

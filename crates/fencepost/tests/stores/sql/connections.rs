@@ -10,6 +10,7 @@ on_each_server!(
     four_connections_serve_any_number_of_locks,
     a_server_with_no_connection_to_spare_still_renews,
     a_client_that_freezes_between_any_two_messages_blocks_nobody,
+    a_client_that_freezes_as_its_batch_fails_keeps_no_counter_locked,
 );
 
 const LEASE: Duration = Duration::from_secs(6);
@@ -30,7 +31,8 @@ async fn four_connections_serve_any_number_of_locks(place: Place) {
     let waiters = tokio::spawn(try_join_all(acquires()));
     run_once(&client, "key").await;
     until_renewed(&place, 1000).await;
-    assert!(proxy.open() <= 4, "{} connections", proxy.open());
+    // An overdue renewal takes another for a moment.
+    wait::until("four are open at most", || async { proxy.open() <= 4 }).await;
 
     drop(guards);
     wait::within("the waiters are granted", waiters).await.unwrap().unwrap();
@@ -88,4 +90,28 @@ async fn a_client_that_freezes_between_any_two_messages_blocks_nobody(place: Pla
         once.if_interrupted(IfInterrupted::Retry).run(async |_| Ok::<_, Error>(String::new()))
     });
     wait::within("the rival gets every key", try_join_all(keys)).await.unwrap();
+}
+
+/// A batch locks the counters of all its names, which other clients' names share. Only a failed
+/// statement leaves a transaction open while the server waits for the client.
+async fn a_client_that_freezes_as_its_batch_fails_keeps_no_counter_locked(place: Place) {
+    let ((client, proxy), rival) = (place.proxied(LONG).await, place.client().await);
+    place
+        .execute("ALTER TABLE fencepost_tickets ADD CONSTRAINT no_readers CHECK (kind >= 0)")
+        .await;
+    proxy.hold(Direction::Replies);
+    let answered = proxy.round_trips();
+    let _frozen = tokio::spawn(client.rwlock("stock").read());
+    wait::until("its batch has failed", || async { proxy.round_trips() > answered }).await;
+    proxy.strand();
+    proxy.hold(Direction::Both);
+    // The server itself ends this wait after 4 s, which is longer than MySQL keeps such a session.
+    let wait = match place.kind {
+        Kind::Postgres => "SET lock_timeout = 4000",
+        _ => "SET innodb_lock_wait_timeout = 4",
+    };
+
+    place.execute(&format!("{wait}; UPDATE fencepost_counters SET highest = highest + 1")).await;
+
+    rival.mutex("stock").try_lock().await.unwrap().unwrap().release().await.unwrap();
 }

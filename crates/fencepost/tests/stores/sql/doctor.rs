@@ -18,6 +18,7 @@ async fn postgres_has_each_weak_setting_named() {
     assert!(diagnosis.server.starts_with("PostgreSQL 1"), "{diagnosis:?}");
     assert!(diagnosis.round_trip.is_some() && diagnosis.findings.is_empty(), "{diagnosis:?}");
 
+    prepare(&url).await;
     let standby = server.standby().await;
     wait::until("the standby streams", || async { found(&url).await == ["replication"] }).await;
     assert!(found(&standby.url()).await.contains(&"read-only"));
@@ -51,6 +52,7 @@ async fn mysql_has_each_weak_setting_named() {
     assert!(diagnosis.server.starts_with(product), "{diagnosis:?}");
     assert!(diagnosis.round_trip.is_some() && diagnosis.findings.is_empty(), "{diagnosis:?}");
 
+    prepare(&url).await;
     for (setting, weak, sound, code) in [
         ("innodb_flush_log_at_trx_commit", "2", "1", "persistence"),
         ("sync_binlog", "0", "1", "persistence"),

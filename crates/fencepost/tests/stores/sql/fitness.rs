@@ -1,8 +1,8 @@
 //! Set-ups on which locks would not exclude, and that are therefore refused.
 
 use testkit::deployment::Deployment;
-use testkit::proxy::Proxy;
-use testkit::sql::{Database, MySql, Postgres, Server, Settings};
+
+use testkit::sql::{Database, Dialect, MySql, Postgres, Server, Settings};
 
 use super::support::*;
 
@@ -14,10 +14,6 @@ async fn assert_unfit(url: &str, code: &str, words: &str) {
     assert_fails(client.once("recharge", "key").run(work).await, ErrorKind::Refused, words);
     assert!(findings(&client).await.contains(&code));
     client.list("").await.unwrap();
-}
-
-async fn attempt(client: &Client) -> Result<(), Error> {
-    client.mutex(fastrand::u64(..).to_string()).lock().await?.release().await
 }
 
 /// A client that was connected before the change notices it.
@@ -70,6 +66,7 @@ async fn a_writable_mysql_replica_grants_nothing_until_it_is_promoted() {
     database.execute(&account).await;
     let humble = database.url_as("app", "secret");
     let earlier = connect(&database.named("own").url_as("app", "secret"), LONG).await;
+    attempt(&earlier).await.unwrap();
 
     replica.replicate_from(&primary).await;
     let _guard = connect(&primary.url(), LONG).await.mutex("stock").lock().await.unwrap();
@@ -95,17 +92,26 @@ async fn a_writable_mysql_replica_grants_nothing_until_it_is_promoted() {
 
 /// As in a failover that leaves the old primary running, with some connections to it intact.
 async fn a_client_keeps_to_one_server(old: &Database, new: &Database) {
-    let (route, address) = (Proxy::start(old.address()), Proxy::start(old.address()));
-    address.redirect(route.address());
-    let client = connect(&old.through(address.address()).url(), LONG).await;
-    address.redirect(old.address());
-    run_once(&client, "before").await;
-
+    let (first, client, entrance) = with_two_connections(old).await;
     let rival = connect(&new.url(), LONG).await;
     run_once(&rival, "after").await;
-    address.redirect(new.address());
-    route.close();
-    attempt(&client).await.unwrap();
+    let _guard = rival.mutex("after").lock().await.unwrap();
+    entrance.redirect(new.address());
+    first.close();
+    let is_seen = || async { client.list("after").await.is_ok_and(|found| found.len() == 1) };
+    wait::until("a new connection has been made", is_seen).await;
+    wait::until("the old one has closed", || async {
+        let (attempt, list) = tokio::join!(attempt(&client), is_seen());
+        assert!(attempt.is_ok() && list);
+        let others = match old.dialect() {
+            Dialect::Postgres => "pg_stat_activity WHERE application_name = 'fencepost'",
+            Dialect::MySql => {
+                "information_schema.processlist WHERE db IS NOT NULL AND id <> CONNECTION_ID()"
+            }
+        };
+        old.number(&format!("SELECT count(*) FROM {others}")).await == 0
+    })
+    .await;
     assert!(run_once(&client, "after").await.is_replayed());
 }
 
@@ -130,7 +136,7 @@ async fn all_connections_follow_one_to_a_new_mysql_primary() {
 async fn a_cluster_of_several_primaries_is_refused() {
     let cluster = MySql::primaries().await;
     let url = cluster[0].url();
-    assert_fails(Client::connect(&url).await, ErrorKind::Refused, "ignore_other_primaries");
+    assert_fails(first_write(&url).await, ErrorKind::Refused, "ignore_other_primaries");
     let client = connect(&format!("{url}?ignore_other_primaries=true"), LONG).await;
     attempt(&client).await.unwrap();
     assert!(findings(&client).await.contains(&"several-primaries"));
@@ -144,6 +150,7 @@ async fn a_logical_subscriber_of_the_tables_grants_nothing() {
     let (publisher, subscriber) = (server.database(), server.fresh_database().await);
     let _guard = connect(&publisher.url(), LONG).await.mutex("stock").lock().await.unwrap();
     let earlier = connect(&subscriber.url(), LONG).await;
+    attempt(&earlier).await.unwrap();
     publisher.execute("CREATE PUBLICATION locks FOR TABLE fencepost_tickets").await;
     // Within one server, a subscription would wait for itself to make its slot.
     publisher.execute("SELECT pg_create_logical_replication_slot('copy', 'pgoutput')").await;

@@ -33,6 +33,7 @@ mod doctor;
 mod fitness;
 mod local;
 mod notify;
+mod outages;
 mod requests;
 mod schemas;
 mod servers;

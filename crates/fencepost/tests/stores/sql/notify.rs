@@ -2,6 +2,7 @@
 
 use sqlx::{AssertSqlSafe, Connection, PgConnection};
 use testkit::proxy::{Direction, Proxy};
+use testkit::sql::{Postgres, Server, Settings};
 
 use super::support::*;
 use crate::steps::hand_over;
@@ -23,6 +24,7 @@ struct Watched {
 
 impl Watched {
     async fn new(place: &Place) -> Self {
+        place.prepare().await;
         let [tickets, others] = [(); 2].map(|()| Proxy::start(place.database().address()));
         let entrance = Proxy::start(tickets.address());
         let client = connect(&place.database().through(entrance.address()).url(), LONG).await;
@@ -161,4 +163,63 @@ async fn a_waiter_that_gives_up_does_not_hand_over_what_it_never_held() {
     quitting.abort();
     wait::until("it has left", || async { waiters().await == 1 }).await;
     drop(hand_over(guard, waiter).await);
+}
+
+#[tokio::test]
+#[ignore = "needs postgresql: run scripts/test"]
+async fn a_notice_that_cannot_be_sent_fails_no_release() {
+    let place = Place::new(Kind::Postgres).await;
+    let has_small_queue = place.database().number("SHOW server_version_num").await >= 170_000;
+    let settings = Settings::quick();
+    let server = Postgres::launch(if has_small_queue {
+        settings.set("max_notify_queue_pages", "64")
+    } else {
+        settings
+    })
+    .await;
+    let database = server.database();
+    prepare(&database.url()).await;
+    database
+        .execute(
+            "CREATE USER app PASSWORD 'secret'; GRANT ALL ON ALL TABLES IN SCHEMA public TO app",
+        )
+        .await;
+    let holder = connect(&database.url_as("app", "secret"), LONG).await;
+    assert!(!findings(&holder).await.contains(&"wake-ups"));
+    let guard = holder.mutex("stock").lock().await.unwrap();
+    let client = connect(&database.url(), 3 * crate::steps::SHORT).await;
+    let waiter = Waiter::queue(&holder, "stock", client.mutex("stock").lock()).await;
+
+    // A listener inside a transaction lets the queue fill. Before version 17 that takes 8 GB, so
+    // there the notice fails for want of a right.
+    let mut stuck = PgConnection::connect(&database.url()).await.unwrap();
+    for statement in ["LISTEN other", "BEGIN"] {
+        sqlx::raw_sql(statement).execute(&mut stuck).await.unwrap();
+    }
+    if has_small_queue {
+        let mut sender = PgConnection::connect(&database.url()).await.unwrap();
+        for notice in ["SELECT pg_notify('other', repeat('x', 7000))", "NOTIFY other"] {
+            while sqlx::raw_sql(notice).execute(&mut sender).await.is_ok() {}
+        }
+    } else {
+        database.execute("REVOKE EXECUTE ON FUNCTION pg_notify FROM PUBLIC").await;
+    }
+    guard.release().await.unwrap();
+    drop(waiter.granted().await);
+}
+
+#[tokio::test]
+#[ignore = "needs postgresql: run scripts/test"]
+async fn a_detached_lock_is_handed_over_only_once_it_is_released() {
+    let place = Place::new(Kind::Postgres).await;
+    let ((holder, _link), (client, _other_link)) =
+        (listening(&place).await, listening(&place).await);
+    let guard = holder.mutex("stock").lock().await.unwrap();
+    let waiter = Waiter::queue(&holder, "stock", client.mutex("stock").lock()).await;
+    let handle = guard.detach(LONG).await.unwrap();
+    // Notices arrive in order, so any of the detach has been heard once this one has.
+    let other = holder.mutex("other").lock().await.unwrap();
+    let next = Waiter::queue(&holder, "other", client.mutex("other").lock()).await;
+    drop(hand_over(other, next).await);
+    drop(hand_over(place.client().await.resume(&handle).await.unwrap(), waiter).await);
 }

@@ -40,7 +40,7 @@ async fn roles_that_start_together_make_one_set() {
     for _ in 0..6 {
         urls.push(role_with_a_schema(&place).await.0);
     }
-    let outcomes = futures_util::future::join_all(urls.iter().map(Client::connect)).await;
+    let outcomes = futures_util::future::join_all(urls.iter().map(first_write)).await;
     assert_eq!(place.database().rows(SETS).await.len(), 1);
     let refusals = outcomes.iter().filter_map(|outcome| outcome.as_ref().err());
     assert_eq!(refusals.map(Error::kind).collect::<Vec<_>>(), [ErrorKind::Refused; 5]);
@@ -74,7 +74,7 @@ async fn a_set_that_a_url_asks_for_does_not_disturb_the_first() {
 
     // Its search path leads to one set, and the same URL takes other roles to another.
     let (url, role) = role_with_a_schema(&place).await;
-    connect(&format!("{url}?schema={role}"), LONG).await;
+    prepare(&format!("{url}?schema={role}")).await;
     assert_fails(Client::connect(url).await, ErrorKind::Refused, &role);
 }
 

@@ -11,6 +11,7 @@ use super::support::*;
 async fn a_read_only_mysql_grants_nothing_even_to_an_administrator() {
     let server = MySql::launch(Settings::quick()).await;
     let mutex = connect(&server.url(), LONG).await.mutex("stock");
+    prepare(&server.url()).await;
     server.database().execute("SET GLOBAL read_only = ON").await;
     assert_fails(mutex.try_lock().await, ErrorKind::Unreachable, "read-only");
     assert_eq!(server.contents().await, [""; 0]);
@@ -48,4 +49,22 @@ async fn a_read_that_was_given_up_does_not_stay_blocked_in_postgres() {
     let blocked = "SELECT count(*) FROM pg_stat_activity \
                    WHERE datname = current_database() AND wait_event_type = 'Lock'";
     wait::until("none waits", || async { place.database().number(blocked).await == 0 }).await;
+}
+
+/// MariaDB does not order a later join behind one that inserts its counter.
+#[tokio::test]
+#[ignore = "needs mariadb-server: run scripts/test"]
+async fn no_join_on_mysql_makes_its_own_counter() {
+    let place = Place::new(Kind::MySql).await;
+    place.execute(&fencepost::schema(fencepost::SqlDialect::MySql)).await;
+    // A join would insert its token, and the row is made with none.
+    place
+        .execute(
+            "CREATE TRIGGER first AFTER INSERT ON fencepost_counters FOR EACH ROW \
+             INSERT INTO fencepost_records VALUES (NEW.stripe, NEW.highest, 0, '')",
+        )
+        .await;
+    prepare(&place.url()).await;
+    let made = "SELECT count(*), max(version) FROM fencepost_records";
+    assert_eq!(place.database().rows(made).await, ["16 0"]);
 }

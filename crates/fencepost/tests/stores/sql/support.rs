@@ -7,7 +7,7 @@ pub(super) use std::time::Duration;
 pub(super) use fencepost::{Client, Error, ErrorKind, Guard, Outcome};
 pub(super) use futures_util::future::try_join_all;
 use sqlx::{AssertSqlSafe, Connection, SqliteConnection};
-use testkit::proxy::Proxy;
+use testkit::proxy::{Direction, Proxy};
 use testkit::sql::Database;
 pub(super) use testkit::wait;
 
@@ -18,11 +18,12 @@ use crate::transaction::site::Site;
 pub(super) struct Place {
     pub kind: Kind,
     site: Site,
+    prepared: tokio::sync::OnceCell<()>,
 }
 
 impl Place {
     pub(super) async fn new(kind: Kind) -> Self {
-        Self { kind, site: Site::new(kind).await }
+        Self { kind, site: Site::new(kind).await, prepared: Default::default() }
     }
 
     pub(super) fn url(&self) -> String {
@@ -41,11 +42,18 @@ impl Place {
         self.site.database()
     }
 
+    /// Has the tables made, unless it has before.
+    pub(super) async fn prepare(&self) {
+        self.prepared.get_or_init(|| Box::pin(async { prepare(&self.url()).await })).await;
+    }
+
     pub(super) async fn client(&self) -> Client {
+        self.prepare().await;
         connect(&self.url(), LONG).await
     }
 
     pub(super) async fn proxied(&self, lease: Duration) -> (Client, Proxy) {
+        self.prepare().await;
         let proxy = Proxy::start(self.database().address());
         (connect(&self.database().through(proxy.address()).url(), lease).await, proxy)
     }
@@ -91,6 +99,41 @@ impl Place {
         database.execute(&format!("{account}; GRANT {rights} ON {tables} TO {user}")).await;
         (database.url_as(&user, "secret"), user)
     }
+}
+
+/// Takes and releases a lock that nobody else wants.
+pub(super) async fn attempt(client: &Client) -> Result<(), Error> {
+    client.mutex(fastrand::u64(..).to_string()).lock().await?.release().await
+}
+
+/// How the first write of a new client ends.
+pub(super) async fn first_write(url: impl AsRef<str>) -> Result<(), Error> {
+    let client = Box::pin(Client::connect(url)).await?;
+    attempt(&client).await?;
+    client.close().await
+}
+
+/// Has the tables made.
+pub(super) async fn prepare(url: &str) {
+    first_write(url).await.unwrap();
+}
+
+/// A client with two idle connections, between a proxy for the one that it will use next and a
+/// proxy for all of them.
+pub(super) async fn with_two_connections(database: &Database) -> (Proxy, Client, Proxy) {
+    prepare(&database.url()).await;
+    let first = Proxy::start(database.address());
+    let entrance = Proxy::start(first.address());
+    let client = connect(&database.through(entrance.address()).url(), LONG).await;
+    entrance.redirect(database.address());
+    first.hold(Direction::Replies);
+    let sent = first.bytes(Direction::Requests);
+    let pending = tokio::spawn(client.mutex("pending").lock());
+    wait::until("it is sent", || async { first.bytes(Direction::Requests) > sent }).await;
+    client.list("").await.unwrap();
+    first.heal();
+    pending.await.unwrap().unwrap().release().await.unwrap();
+    (first, client, entrance)
 }
 
 pub(super) async fn run_once(client: &Client, key: &str) -> Outcome<String> {

@@ -5,7 +5,9 @@ use fencepost::{Mode, SqlDialect, schema};
 use super::support::*;
 
 on_each_server!(and_local:
+    calls_that_only_read_make_nothing,
     many_clients_make_the_tables_at_once,
+    a_row_that_cannot_be_read_fails_only_its_own_name,
     a_dropped_table_is_made_again_and_tokens_still_rise,
     format_1_still_opens,
     a_newer_format_is_refused,
@@ -22,6 +24,38 @@ mod rights {
         a_user_who_cannot_create_tables_is_told_of_the_schema_and_can_use_it,
         a_user_who_can_only_read_sees_the_locks_and_is_told_the_rights,
     );
+}
+
+async fn calls_that_only_read_make_nothing(place: Place) {
+    let reader = connect(&place.url(), LONG).await;
+    reader.ping().await.unwrap();
+    assert!(reader.status("stock").await.unwrap().holders.is_empty());
+    assert!(reader.list("").await.unwrap().is_empty());
+    assert!(reader.interrupted_runs().await.unwrap().is_empty());
+    if place.kind == Kind::Sqlite {
+        assert_eq!(place.directory().read_dir().unwrap().count(), 0);
+    } else {
+        let name = place.database().name();
+        let tables = format!(
+            "SELECT count(*) FROM information_schema.tables WHERE table_schema IN ('public', '{name}')"
+        );
+        assert_eq!(place.database().number(&tables).await, 0);
+    }
+    let _guard = place.client().await.mutex("stock").lock().await.unwrap();
+    assert_eq!(reader.list("").await.unwrap().len(), 1);
+}
+
+async fn a_row_that_cannot_be_read_fails_only_its_own_name(place: Place) {
+    let client = place.client().await;
+    place.crowd(1, "concat('job/', n)").await;
+    place.execute("UPDATE fencepost_tickets SET kind = -7 WHERE serial = 3").await;
+    let attempts = (0..40).map(|number| client.mutex(format!("job/{number}")).try_lock());
+    let mut outcomes = futures_util::future::join_all(attempts).await;
+    assert_fails(outcomes.remove(3), ErrorKind::Incompatible, "client 1 and serial 3");
+    let guards: Vec<_> = outcomes.into_iter().filter_map(Result::unwrap).collect();
+    assert_eq!(guards.len(), 30);
+    assert_eq!(client.list("job/").await.unwrap().len(), 39);
+    assert_fails(client.status("job/3").await, ErrorKind::Incompatible, "delete the row");
 }
 
 async fn many_clients_make_the_tables_at_once(place: Place) {
@@ -137,6 +171,7 @@ async fn expired_tickets_of_an_unused_name_are_removed(place: Place) {
     place.crowd(2, "concat('job/', n)").await;
     place.execute("UPDATE fencepost_tickets SET expires = 0 WHERE serial > 0").await;
     let client = place.client().await;
+    attempt(&client).await.unwrap();
     // Whatever is still stored comes to life again.
     place.execute("UPDATE fencepost_tickets SET expires = 32503680000000000").await;
     assert_eq!(client.list("").await.unwrap().len(), 1);
@@ -144,8 +179,14 @@ async fn expired_tickets_of_an_unused_name_are_removed(place: Place) {
 
 async fn a_user_who_cannot_create_tables_is_told_of_the_schema_and_can_use_it(place: Place) {
     const RIGHTS: &str = "SELECT, INSERT, UPDATE, DELETE";
+    if place.kind == Kind::Postgres {
+        // That is the default from version 15 on.
+        place.execute("REVOKE CREATE ON SCHEMA public FROM PUBLIC").await;
+    }
     let (url, _) = place.user(RIGHTS).await;
-    assert_fails(Client::connect(url).await, ErrorKind::Refused, "fencepost schema");
+    assert_fails(first_write(&url).await, ErrorKind::Refused, "fencepost schema");
+
+    assert!(findings(&connect(&url, LONG).await).await.contains(&"rights"));
 
     let dialect: SqlDialect = place.url().parse().unwrap();
     place.execute(&schema(dialect).repeat(2)).await;

@@ -38,6 +38,7 @@ impl Clients {
     /// Creates and locks the client's liveness file.
     pub(super) fn register(&self, client: u64) -> io::Result<File> {
         let unborn = self.path(client, UNBORN);
+        super::limits::check_room()?;
         let file = File::create_new(&unborn)?;
         super::directory::share(&unborn);
         let born = (file.try_lock().map_err(io::Error::from))

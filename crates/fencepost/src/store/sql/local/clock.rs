@@ -7,11 +7,14 @@
 use std::time::{Duration, Instant, SystemTime};
 
 use super::clients::{Clients, Liveness};
-use super::sqlite::Connection;
+use super::files::digest;
+use super::sqlite::Sqlite;
+use crate::base::ticket::TicketId;
 use crate::store::sql::dialect::{joined, micros};
 
-pub(super) const TABLE: &str =
-    "CREATE TABLE IF NOT EXISTS fencepost_clock (id INTEGER PRIMARY KEY, boot INTEGER NOT NULL);";
+/// `boot_id` is a digest of [`boot_id`], or null where there is none.
+pub(super) const TABLE: &str = "CREATE TABLE IF NOT EXISTS fencepost_clock \
+    (id INTEGER PRIMARY KEY, boot INTEGER NOT NULL, boot_id INTEGER);";
 const BOOT: &str = "SELECT boot FROM fencepost_clock";
 
 /// In microseconds, and well within the margin of the shortest lease.
@@ -40,6 +43,15 @@ pub(super) fn boot() -> i64 {
     }
 }
 
+/// New at each boot, and the same in most containers of one kernel.
+pub(super) fn boot_id() -> Option<String> {
+    Some(std::fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?.trim().to_owned())
+}
+
+fn stored_boot_id() -> String {
+    boot_id().map_or("NULL".to_owned(), |id| digest(id.as_bytes()).to_string())
+}
+
 /// Keeps the store's time at the wall clock's.
 #[derive(Default)]
 pub(super) struct Follower {
@@ -54,7 +66,7 @@ impl Follower {
 
     pub(super) async fn follow(
         &mut self,
-        connection: &mut Connection,
+        connection: &mut Sqlite,
         clients: &Clients,
     ) -> sqlx::Result<()> {
         if !self.sees_step() && self.seen.is_some_and(|(_, at)| at.elapsed() < TRUSTED_FOR) {
@@ -69,7 +81,10 @@ impl Follower {
             }
             Some(stored) => boot = stored,
             None => {
-                let insert = format!("INSERT OR IGNORE INTO fencepost_clock VALUES (0, {boot})");
+                let insert = format!(
+                    "INSERT OR IGNORE INTO fencepost_clock VALUES (0, {boot}, {})",
+                    stored_boot_id()
+                );
                 connection.run(&insert).await?;
             }
         }
@@ -89,11 +104,14 @@ fn step(stored: i64, boot: i64, owners: &[i64], clients: &Clients) -> String {
         joined(owners.iter().filter(has), ",")
     };
     let (step, on_wall_clock) = (boot.saturating_sub(stored), those(Liveness::AliveOnWallClock));
-    // A reboot looks like a step forward, and must not prolong what was left before it. A client
-    // on the wall clock may have written since the step, in the new time.
+    let (boot_id, detached) = (stored_boot_id(), TicketId::detached(0).serial);
+    // A reboot looks like a step forward, and must not prolong what was left before it. A detached
+    // ticket has no client to show that there was none, so the boot's id does. A client on the
+    // wall clock may have written since the step, in the new time.
     let moved = if step > 0 {
         format!(
-            "client NOT IN ({}) AND (client NOT IN ({on_wall_clock}) OR joined <= {})",
+            "(client NOT IN ({}) AND (client NOT IN ({on_wall_clock}) OR joined <= {}) \
+             OR serial & {detached} <> 0 AND (SELECT boot_id FROM fencepost_clock) = {boot_id})",
             those(Liveness::Absent),
             now()
         )
@@ -104,7 +122,7 @@ fn step(stored: i64, boot: i64, owners: &[i64], clients: &Clients) -> String {
         "BEGIN IMMEDIATE;\
          UPDATE fencepost_tickets SET joined = joined + {step}, expires = expires + {step} \
          WHERE {moved} AND ({BOOT}) = {stored};\
-         UPDATE fencepost_clock SET boot = {boot} WHERE boot = {stored};COMMIT;"
+         UPDATE fencepost_clock SET boot = {boot}, boot_id = {boot_id} WHERE boot = {stored};COMMIT;"
     )
 }
 

@@ -1,4 +1,4 @@
-//! A link to the directory's database, which outlives the deletion of its files.
+//! A connection to the directory's database, which outlives the deletion of its files.
 //!
 //! SQLite makes a missing file anew, and connections to the old one and the new one would each
 //! grant the same lock. So nobody opens the database while a connection has other files open. That
@@ -19,15 +19,18 @@ use super::clock::{self, Follower};
 use super::directory;
 use super::files::{DATABASE, Files, LOG};
 use super::presence::{self, Presence};
-use super::sqlite::{BUSY_PAUSE, Connection};
-use crate::store::sql::connection::{Link, Row};
-use crate::store::sql::dialect::span;
-use crate::store::sql::failure::Fault;
-use crate::store::sql::tables;
+use super::sqlite::{BUSY_PAUSE, Sqlite};
+use crate::sql::fault::Fault;
+use crate::sql::store_tables;
+use crate::store::sql::connection::{Connection, Row};
+use crate::store::sql::dialect::{LOCK_WAIT, span};
 
 /// Starts a script whose writes must last. They are also copied out of the log, which looks like
 /// a temporary file to people and to cleaners.
 pub(super) const DURABLY: &str = "PRAGMA synchronous = FULL;";
+
+/// Marks a script that waits only briefly for the write lock.
+pub(super) const BRIEFLY: &str = "/* briefly */";
 
 /// A log up to this size outlives the last connection. The next client reads it in less time
 /// than it takes to flush it into the database and start another.
@@ -37,14 +40,18 @@ const WATCH_INTERVAL: Duration = Duration::from_millis(500);
 /// How long connections wait for each other once files have been deleted.
 const LONGEST_WAIT: Duration = Duration::from_secs(2);
 /// How long a durable write waits to be copied out of the log, where it is on the disk already.
-const BRIEF_WAIT: Duration = Duration::from_millis(50);
+const CHECKPOINT_WAIT: Duration = Duration::from_millis(50);
 const WAIT_INTERVAL: Duration = Duration::from_millis(10);
 
-/// Empty once its files have been deleted.
-pub(super) struct Database(Arc<Mutex<Option<Open>>>);
+pub(super) struct Database {
+    /// Empty once its files have been deleted.
+    slot: Arc<Mutex<Option<Open>>>,
+    /// For scripts with [`BRIEFLY`].
+    pub brief_lock_wait: Duration,
+}
 
 struct Open {
-    connection: Connection,
+    connection: Sqlite,
     directory: PathBuf,
     clients: Clients,
     client: u64,
@@ -71,32 +78,35 @@ impl Database {
         open.prepare().await?;
         let shared = Arc::new(Mutex::new(Some(open)));
         tokio::spawn(watch(Arc::downgrade(&shared)));
-        Ok(Self(shared))
+        Ok(Self { slot: shared, brief_lock_wait: LOCK_WAIT })
     }
 }
 
 #[async_trait]
-impl Link for Database {
-    async fn run(&mut self, script: String) -> sqlx::Result<Vec<Row>> {
-        let (mut slot, script) = (self.0.lock().await, Arc::<str>::from(script));
+impl Connection for Database {
+    async fn run_into(&mut self, script: String, rows: &mut Vec<Row>) -> sqlx::Result<()> {
+        let wait = if script.contains(BRIEFLY) { self.brief_lock_wait } else { LOCK_WAIT };
+        let give_up_at = Instant::now() + wait;
+        let (mut slot, script) = (self.slot.lock().await, Arc::<str>::from(script));
         loop {
             let open = current(&mut slot)?;
             open.follow_clock().await?;
-            let Some(rows) = open.connection.attempt(&script).await? else {
+            let Some(found) = open.connection.attempt(&script, give_up_at).await? else {
                 sleep(BUSY_PAUSE).await;
                 continue;
             };
             // What went into a deleted file must not be acknowledged.
             let open = current(&mut slot)?;
-            if script.contains(DURABLY) && !open.connection.checkpoint(BRIEF_WAIT).await {
+            if script.contains(DURABLY) && !open.connection.checkpoint(CHECKPOINT_WAIT).await {
                 tracing::debug!("the log was left for a later checkpoint");
             }
-            return Ok(rows);
+            rows.extend(found);
+            return Ok(());
         }
     }
 
     async fn end(self: Box<Self>) {
-        let Some(mut open) = self.0.lock().await.take() else { return };
+        let Some(mut open) = self.slot.lock().await.take() else { return };
         if open.is_outdated() {
             open.save_log().await;
         } else if open.directory.join(LOG).metadata().is_ok_and(|log| log.len() > LONGEST_KEPT_LOG)
@@ -110,7 +120,7 @@ impl Link for Database {
 impl Drop for Database {
     /// The failure for which it is dropped may have come of a deletion.
     fn drop(&mut self) {
-        if let (Ok(mut slot), Ok(_)) = (self.0.try_lock(), Handle::try_current()) {
+        if let (Ok(mut slot), Ok(_)) = (self.slot.try_lock(), Handle::try_current()) {
             let _ = current(&mut slot);
         }
     }
@@ -134,7 +144,7 @@ impl Open {
         {
             return Ok(None);
         }
-        let mut connection = Connection::open(&directory).await?;
+        let mut connection = Sqlite::open(&directory).await?;
         if before.database.is_none() {
             // The log's files take their mode from this one.
             directory::share(&directory.join(DATABASE));
@@ -159,7 +169,7 @@ impl Open {
     async fn prepare(&mut self) -> sqlx::Result<()> {
         match self.follow_clock().await {
             Err(error) if Fault::of(&error) == Fault::MissingTable => {
-                let tables = [tables::SQLITE, clock::TABLE].concat();
+                let tables = [store_tables::SQLITE, clock::TABLE].concat();
                 self.connection.run(&format!("BEGIN IMMEDIATE;{tables}COMMIT;")).await?;
                 self.follow_clock().await
             }

@@ -4,6 +4,8 @@ use std::fs::DirBuilder;
 use std::io;
 use std::path::{Path, PathBuf};
 
+#[cfg(unix)]
+use super::files::{DATABASE, INDEX, LOG};
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::store::StoreUrl;
 
@@ -45,16 +47,39 @@ pub(super) fn create(directory: &Path) -> io::Result<()> {
     builder.recursive(true).create(directory)
 }
 
-/// Opens a new file to the group if its directory is a group's: writable by it, and setgid.
-/// Whatever the umask, SQLite would let only the owner write.
+/// Opens a new file to those whose directory it is in.
+///
+/// Root gives it to the directory's owner, whom `sudo` would otherwise lock out. A group gets it if
+/// the directory is writable by it and setgid: whatever the umask, SQLite lets only the owner write.
 #[cfg(unix)]
 pub(super) fn share(file: &Path) {
-    use std::os::unix::fs::PermissionsExt;
-    let directory = file.parent().and_then(|directory| directory.metadata().ok());
-    if directory.is_some_and(|directory| directory.permissions().mode() & 0o2020 == 0o2020) {
-        // It fails on a file that another user has made, and shared.
+    use std::os::unix::fs::{MetadataExt, PermissionsExt, lchown};
+    let Some(directory) = file.parent().and_then(|it| it.metadata().ok()) else { return };
+    // Either fails on a file that another user has made, and shared.
+    if directory.mode() & 0o2020 == 0o2020 {
         let _ = std::fs::set_permissions(file, PermissionsExt::from_mode(0o660));
     }
+    if rustix::process::geteuid().is_root() && directory.uid() != 0 {
+        let _ = lchown(file, Some(directory.uid()), Some(directory.gid()));
+    }
+}
+
+/// Names the first of the store's files that this process may not write, and its owner.
+#[cfg(unix)]
+pub(super) fn closed_file(directory: &Path) -> Option<String> {
+    use rustix::fs::{Access, AtFlags, CWD, accessat};
+    let files = [DATABASE, LOG, INDEX].map(|name| directory.join(name));
+    [nearest(directory).to_owned()].into_iter().chain(files).find_map(|path| {
+        let owner = std::os::unix::fs::MetadataExt::uid(&path.metadata().ok()?);
+        let access = Access::READ_OK | Access::WRITE_OK;
+        let error = io::Error::from(accessat(CWD, &path, access, AtFlags::EACCESS).err()?);
+        Some(format!("{path:?} belongs to user {owner}, and this one cannot write to it: {error}"))
+    })
+}
+
+#[cfg(not(unix))]
+pub(super) fn closed_file(directory: &Path) -> Option<String> {
+    Some(format!("{directory:?}"))
 }
 
 /// Files inherit the directory's rights here.
@@ -65,7 +90,8 @@ pub(super) fn unusable(directory: &Path, error: &io::Error) -> Error {
     use io::ErrorKind::*;
     let (kind, cause) = match error.kind() {
         PermissionDenied | ReadOnlyFilesystem => {
-            (ErrorKind::Refused, format!("{error}; local:/DIRECTORY names another"))
+            let cause = closed_file(directory).unwrap_or_else(|| error.to_string());
+            (ErrorKind::Refused, format!("{cause}; local:/DIRECTORY names another"))
         }
         AlreadyExists if directory.is_symlink() => (
             ErrorKind::Invalid,

@@ -7,7 +7,7 @@ use sha2::{Digest, Sha256};
 
 pub(super) const DATABASE: &str = "fencepost.db";
 pub(super) const LOG: &str = "fencepost.db-wal";
-const INDEX: &str = "fencepost.db-shm";
+pub(super) const INDEX: &str = "fencepost.db-shm";
 
 /// Their inodes. No other file can get the number of one that a connection has open.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,6 +30,10 @@ impl Files {
 
     pub(super) fn are_complete(self) -> bool {
         self.log.is_some() && self.index.is_some() && self.database.is_some()
+    }
+
+    pub(super) fn are_absent(self) -> bool {
+        self.log.is_none() && self.database.is_none()
     }
 
     /// The same in every process and version.

@@ -13,12 +13,13 @@ use super::clients::Clients;
 use super::database::{DURABLY, Database};
 use super::files::DATABASE;
 use super::filesystem::Filesystem;
-use super::sqlite::{BUSY_PAUSE, Connection};
+use super::sqlite::{BUSY_PAUSE, Sqlite};
 use super::{clock, directory, host};
 use crate::base::error::{Error, Result};
-use crate::store::sql::connection::Link;
-use crate::store::sql::failure::{Fault, to_error};
-use crate::store::sql::tables::FORMAT;
+use crate::sql::fault::Fault;
+use crate::store::sql::connection::Connection;
+use crate::store::sql::connector::check_format;
+use crate::store::sql::failure::to_error;
 
 /// The directory that the environment points to.
 pub(super) fn directory() -> Option<PathBuf> {
@@ -75,14 +76,11 @@ async fn carry_over(from: &Path, to: &Path, client: u64) -> Result<()> {
         return Ok(());
     }
     host::claim(from, client)?;
-    let mut source = Connection::open(from).await.map_err(|error| to_error(&error))?;
+    let mut source = Sqlite::open(from).await.map_err(to_error)?;
     // Nobody can join there from now on, and whoever waits to will find the files replaced.
-    source.run("BEGIN IMMEDIATE").await.map_err(|error| to_error(&error))?;
+    source.run("BEGIN IMMEDIATE").await.map_err(to_error)?;
     let format = numbers(&mut source, "SELECT MAX(version) FROM fencepost_format").await?.pop();
-    if let Some(found) = format.filter(|found| *found > FORMAT.into()) {
-        let found = found.try_into().unwrap_or(u32::MAX);
-        return Err(Error::newer_format("the database's fencepost schema", found, FORMAT));
-    }
+    check_format(format)?;
     let query =
         format!("SELECT DISTINCT client FROM fencepost_tickets WHERE expires > {}", clock::wall());
     let (owners, clients) = (numbers(&mut source, &query).await?, Clients::new(from));
@@ -95,7 +93,7 @@ async fn carry_over(from: &Path, to: &Path, client: u64) -> Result<()> {
     directory::create(to).map_err(|error| directory::unusable(to, &error))?;
     if format.is_some() {
         host::claim(to, client)?;
-        copy(from, to, client).await.map_err(|error| to_error(&error))?;
+        copy(from, to, client).await.map_err(to_error)?;
     }
     let aside = from.with_extension(format!("moved-{client:016x}"));
     let replaced = fs::rename(from, aside).and_then(|()| symlink(to, from));
@@ -125,10 +123,10 @@ async fn copy(from: &Path, to: &Path, client: u64) -> sqlx::Result<()> {
     Ok(())
 }
 
-async fn numbers(source: &mut Connection, query: &str) -> Result<Vec<i64>> {
+async fn numbers(source: &mut Sqlite, query: &str) -> Result<Vec<i64>> {
     match source.numbers(query).await {
         Err(error) if Fault::of(&error) == Fault::MissingTable => Ok(Vec::new()),
-        outcome => outcome.map_err(|error| to_error(&error)),
+        outcome => outcome.map_err(to_error),
     }
 }
 

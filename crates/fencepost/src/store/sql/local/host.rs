@@ -77,7 +77,7 @@ impl Host {
         let read = |path| Some(fs::read_to_string(path).ok()?.trim().to_owned());
         let machine = read("/etc/machine-id").filter(|id| id.len() == 32);
         Some(Self {
-            boot: read("/proc/sys/kernel/random/boot_id")?,
+            boot: clock::boot_id()?,
             machine: machine.map(|id| files::digest(format!("fencepost {id}").as_bytes())),
             name: gethostname::gethostname().to_string_lossy().into_owned(),
             remote: matches!(Filesystem::of(directory), Filesystem::Network(_)),
@@ -103,6 +103,7 @@ impl Host {
 
     /// Of two hosts that find no file, the link lets only one make it.
     fn write(&self, file: &Path, client: u64, replaces: bool) -> io::Result<()> {
+        super::limits::check_room()?;
         let draft = file.with_extension(format!("{client:016x}"));
         let written = fs::write(&draft, serde_json::to_vec(self)?).and_then(|()| {
             directory::share(&draft);

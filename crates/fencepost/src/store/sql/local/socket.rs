@@ -8,14 +8,14 @@ use tokio::task::AbortHandle;
 
 use super::clients::Clients;
 use crate::store::sql::notice::{Notices, message};
-use crate::store::sql::wakeup::{Waiters, Wakeups};
+use crate::store::sql::wakeup::Inbox;
 
 /// Listens until it is dropped.
-pub(super) struct Doorbell(AbortHandle);
+pub(super) struct Listener(AbortHandle);
 
-impl Doorbell {
+impl Listener {
     /// `None` if no socket can be made there, as when the path is too long for one.
-    pub(super) fn install(path: &Path, waiters: Arc<Waiters>) -> Option<Self> {
+    pub(super) fn bind(path: &Path, inbox: Arc<Inbox>) -> Option<Self> {
         let socket = tokio::net::UnixDatagram::bind(path)
             .inspect_err(|error| tracing::debug!(%error, "no socket, so waiters will poll"))
             .ok()?;
@@ -24,21 +24,22 @@ impl Doorbell {
             let mut buffer = [0; message::MAX_BYTES];
             while let Ok(length) = socket.recv(&mut buffer).await {
                 let text = String::from_utf8_lossy(&buffer[..length]);
-                waiters.receive(&text, Wakeups::NotDeaths);
+                // Only those who could write the database can send here.
+                message::read(&text).for_each(|(serial, notice)| inbox.deliver(serial, notice));
             }
         });
         Some(Self(task.abort_handle()))
     }
 }
 
-impl Drop for Doorbell {
+impl Drop for Listener {
     fn drop(&mut self) {
         self.0.abort();
     }
 }
 
 /// Never waits: a client that is frozen or has no socket finds out when it polls.
-pub(super) fn ring(clients: &Clients, notices: &Notices) -> std::io::Result<()> {
+pub(super) fn send(clients: &Clients, notices: &Notices) -> std::io::Result<()> {
     let socket = UnixDatagram::unbound()?;
     socket.set_nonblocking(true)?;
     for (client, text) in message::write(notices) {

@@ -12,20 +12,21 @@ use sqlx::sqlite::SqliteConnectOptions;
 use sqlx::{AssertSqlSafe, ConnectOptions, Either, Executor, SqlSafeStr, SqliteConnection};
 
 use super::files::DATABASE;
-use crate::store::sql::connection::{Link, Row};
-use crate::store::sql::failure::Fault;
+use crate::sql::fault::Fault;
+use crate::store::sql::connection::{Connection, Row};
+use crate::store::sql::dialect::LOCK_WAIT;
 
 /// SQLite's pauses grow the longer it waits for the write lock, which starves the patient. So it
-/// waits only this long, and is asked again until the call is dropped.
+/// waits only this long, and is asked again.
 const BUSY_TIMEOUT: Duration = Duration::from_millis(8);
 /// Some kinds of busy are reported without any wait.
 pub(super) const BUSY_PAUSE: Duration = Duration::from_millis(1);
 /// More than a transaction yields, so that it commits even while the runtime stalls.
 const BUFFERED_ROWS: usize = 4096;
 
-pub(super) struct Connection(SqliteConnection);
+pub(super) struct Sqlite(SqliteConnection);
 
-impl Connection {
+impl Sqlite {
     pub(super) async fn open(directory: &Path) -> sqlx::Result<Self> {
         let options = SqliteConnectOptions::new()
             .filename(directory.join(DATABASE))
@@ -35,17 +36,17 @@ impl Connection {
             // Without it, a commit on macOS stops short of the disk. Elsewhere it does nothing.
             .pragma("fullfsync", "ON")
             .disable_statement_logging();
-        let mut connection = Self(options.connect().await?);
+        let mut connection = Self(super::limits::without_size_signal(options.connect()).await?);
         // By the time it is dropped, the log of that name may be another one than it has open.
         connection.keep_log_on_close(true).await;
         Ok(connection)
     }
 
-    /// Waits for as long as the database is busy.
+    /// Waits while the database is busy, for [`LOCK_WAIT`] at most.
     pub(super) async fn run(&mut self, script: &str) -> sqlx::Result<Vec<Row>> {
-        let script = Arc::from(script);
+        let (script, give_up_at) = (Arc::from(script), Instant::now() + LOCK_WAIT);
         loop {
-            match self.attempt(&script).await? {
+            match self.attempt(&script, give_up_at).await? {
                 Some(rows) => return Ok(rows),
                 None => tokio::time::sleep(BUSY_PAUSE).await,
             }
@@ -57,8 +58,12 @@ impl Connection {
         Ok(self.run(query).await?.iter().filter_map(|row| row.int(0).ok()).collect())
     }
 
-    /// Returns `None` if the database was busy before anything had changed.
-    pub(super) async fn attempt(&mut self, script: &Arc<str>) -> sqlx::Result<Option<Vec<Row>>> {
+    /// Returns `None` if the database was busy before anything had changed, and there is time left.
+    pub(super) async fn attempt(
+        &mut self,
+        script: &Arc<str>,
+        give_up_at: Instant,
+    ) -> sqlx::Result<Option<Vec<Row>>> {
         let script = AssertSqlSafe(script.clone()).into_sql_str();
         let mut results = self.0.fetch_many(sqlx::raw_sql(script));
         let (mut rows, mut has_written) = (Vec::new(), false);
@@ -67,7 +72,11 @@ impl Connection {
                 Ok(Some(Either::Left(done))) => has_written |= done.rows_affected() > 0,
                 Ok(Some(Either::Right(row))) => rows.push(Box::new(row) as Row),
                 Ok(None) => return Ok(Some(rows)),
-                Err(error) if !has_written && Fault::of(&error) == Fault::LockTimeout => {
+                Err(error)
+                    if !has_written
+                        && Instant::now() < give_up_at
+                        && Fault::of(&error) == Fault::LockTimeout =>
+                {
                     return Ok(None);
                 }
                 Err(error) => return Err(error),

@@ -5,7 +5,8 @@ use crate::base::diagnosis::{Finding, Severity};
 use crate::base::error::Result;
 use crate::store::MAX_RECORD_BYTES;
 use crate::store::sql::diagnose::{self as common, Settings};
-use crate::store::sql::lazy::Line;
+use crate::store::sql::lazy::LazyConnection;
+use crate::store::sql::records::largest_body;
 
 const SETTINGS: &str = "\
     SHOW GLOBAL VARIABLES WHERE Variable_name IN ('version', 'innodb_flush_log_at_trx_commit', \
@@ -17,16 +18,14 @@ const SETTINGS: &str = "\
         WHERE table_schema = DATABASE() AND engine <> 'InnoDB' \
         AND table_name IN ('fencepost_row_locks', 'fencepost_fences', 'fencepost_once');";
 
-/// A batch of records has up to one and a quarter of the largest, in hexadecimal.
-const LARGEST_MESSAGE: usize = 3 * MAX_RECORD_BYTES;
-
-pub(super) async fn run(line: &Line) -> Result<(String, Vec<Finding>)> {
-    let (fitness, settings) = (line.examine().await?, Settings::read(line, SETTINGS).await?);
+pub(super) async fn run(connection: &LazyConnection) -> Result<(String, Vec<Finding>)> {
+    let (fitness, has_tables) = connection.examine().await?;
+    let settings = Settings::read(connection, SETTINGS).await?;
     let mut findings = [fitness.findings, durability(&settings), obstacles(&settings)].concat();
     if !settings.is("read_only", "off") {
         findings.push(common::read_only());
-    } else if !logs_statements(&settings) && fitness.obstacle.is_none() {
-        findings.extend(common::missing_rights(line).await?);
+    } else if has_tables && !logs_statements(&settings) && fitness.obstacle.is_none() {
+        findings.extend(common::missing_rights(connection).await?);
     }
     let server = match settings.get("version").split_once("-MariaDB") {
         Some((version, _)) => format!("MariaDB {version}"),
@@ -80,7 +79,12 @@ fn obstacles(settings: &Settings) -> Vec<Finding> {
             "set binlog_format = ROW",
         ));
     }
-    if settings.get("max_allowed_packet").parse().is_ok_and(|most: usize| most < LARGEST_MESSAGE) {
+    if settings
+        .get("max_allowed_packet")
+        .parse()
+        .map(largest_body)
+        .is_ok_and(|most| most < MAX_RECORD_BYTES)
+    {
         findings.push(Finding::new(
             "packet-size",
             Severity::Warning,

@@ -123,17 +123,6 @@ impl Dialer {
     }
 }
 
-/// The earlier interface.
-impl Dialer {
-    pub(super) fn new(address: Address) -> Result<Self> {
-        Self::with(address, Access::default())
-    }
-
-    pub(super) async fn dial(&self) -> sqlx::Result<MySqlConnection> {
-        self.dial_as(None).await
-    }
-}
-
 /// Each driver has its own words for this. `ssl-mode` goes before them all.
 fn mode(address: &Address) -> Result<(Encryption, Check)> {
     let implied = match (address.get("sslaccept"), address.flag("ssl")?, address.flag("useSSL")?) {

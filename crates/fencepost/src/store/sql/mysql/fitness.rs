@@ -1,11 +1,15 @@
 //! The set-ups of MySQL and MariaDB on which we grant nothing.
 
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
 use crate::base::diagnosis::{Finding, Severity};
 use crate::base::error::{Error, Result};
-use crate::store::sql::backend::Fitness;
-use crate::store::sql::connection::{Link, Row};
+use crate::store::sql::connection::{Connection, Row};
+use crate::store::sql::connector::Fitness;
 use crate::store::sql::diagnose::Settings;
+use crate::store::sql::dialect::joined;
 use crate::store::sql::failure::to_error;
+use crate::store::sql::statements::STRIPES;
 
 /// The URL option of those who see to it themselves that all clients use one server.
 pub(super) const IGNORE_OTHER_PRIMARIES: &str = "ignore_other_primaries";
@@ -18,7 +22,7 @@ const NOT_INNODB: &str = "FROM information_schema.tables WHERE table_schema = DA
 const VARIABLES: &str = "\
     SHOW GLOBAL VARIABLES WHERE Variable_name IN ('version', 'read_only', \
         'group_replication_single_primary_mode', 'group_replication_group_name', \
-        'hostname', 'port', 'server_id');\
+        'hostname', 'port', 'server_id', 'max_allowed_packet');\
     SHOW GLOBAL STATUS WHERE Variable_name IN ('Slaves_running', 'wsrep_cluster_size');";
 
 /// The same counts in a form that a subquery can use, which only MariaDB has.
@@ -26,16 +30,23 @@ const OTHER_PRIMARIES: &str = "FROM information_schema.global_status \
     WHERE variable_name = 'SLAVES_RUNNING' AND variable_value <> '0' \
     OR variable_name = 'WSREP_CLUSTER_SIZE' AND variable_value NOT IN ('0', '1')";
 
-pub(super) async fn examine(link: &mut dyn Link, ignores_others: bool) -> Result<Fitness> {
-    let rows = link.run(format!("{VARIABLES}SELECT 'engine', table_name {NOT_INNODB};")).await;
-    let settings = Settings::of(&rows.map_err(|error| to_error(&error))?)?;
+/// Also sets `message_bytes` to what the server takes.
+pub(super) async fn examine(
+    connection: &mut dyn Connection,
+    ignores_others: bool,
+    message_bytes: &AtomicUsize,
+) -> Result<Fitness> {
+    let rows =
+        connection.run(format!("{VARIABLES}SELECT 'engine', table_name {NOT_INNODB};")).await;
+    let settings = Settings::of(&rows.map_err(to_error)?)?;
+    message_bytes.store(settings.get("max_allowed_packet").parse().unwrap_or(usize::MAX), Relaxed);
     let is_mariadb = settings.get("version").contains("MariaDB");
     // This shows more, but takes a right that few users have.
     let sources = if is_mariadb { "SHOW ALL SLAVES STATUS" } else { "SHOW REPLICA STATUS" };
-    let has_source = match link.run(sources.to_owned()).await {
+    let has_source = match connection.run(sources.to_owned()).await {
         Ok(sources) => sources.iter().any(|source| is_followed(source, is_mariadb)),
         Err(sqlx::Error::Database(_)) => false,
-        Err(error) => return Err(to_error(&error)),
+        Err(error) => return Err(to_error(error)),
     };
     let severity = if ignores_others { Severity::Warning } else { Severity::Error };
     let mut findings = Vec::from_iter(not_innodb(settings.get("engine")));
@@ -54,14 +65,31 @@ pub(super) async fn examine(link: &mut dyn Link, ignores_others: bool) -> Result
     if is_mariadb && !ignores_others {
         rows += &format!(" UNION ALL SELECT 3 {OTHER_PRIMARIES}");
     }
-    let mut fitness = Fitness::of(findings, format!("SET @fencepost = ({rows});"));
+    let preparation = fill_counters();
+    let recheck = format!("SET @fencepost = ({rows});{preparation}");
+    let mut fitness = Fitness { preparation, ..Fitness::of(findings, recheck) };
     if settings.is("read_only", "off") {
         fitness.server = ["hostname", "port", "server_id"].map(|name| settings.get(name)).join(" ");
     } else {
         // In a failover, clients may reach the next primary before it is promoted.
-        fitness.obstacle = fitness.obstacle.map(Error::unreachable);
+        fitness.obstacle = fitness.obstacle.map(|it| Error::unreachable(it).answered());
     }
     Ok(fitness)
+}
+
+/// A statement that makes the counters that are missing, in a transaction of its own.
+///
+/// A join must find its counter there. MariaDB frees a row that a transaction has inserted a moment
+/// before readers see that commit, so the next join could overlook the ticket ahead of it.
+fn fill_counters() -> String {
+    let stripes = joined((1..STRIPES).map(|stripe| format!("UNION ALL SELECT {stripe}")), " ");
+    format!(
+        "INSERT INTO fencepost_counters (stripe, highest) \
+         SELECT n, 0 FROM (SELECT 0 AS n {stripes}) AS stripes, \
+         (SELECT COUNT(*) AS found FROM fencepost_counters) AS counters \
+         WHERE found < {STRIPES} AND CONCAT(@@global.read_only) IN ('0', 'OFF') ORDER BY n \
+         ON DUPLICATE KEY UPDATE highest = highest;"
+    )
 }
 
 /// A promoted server often keeps its old source, with both threads stopped by hand. One that

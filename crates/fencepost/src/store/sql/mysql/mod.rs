@@ -6,44 +6,26 @@ mod fitness;
 mod login;
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
 
 use async_trait::async_trait;
 
 use self::dialer::Dialer;
 use self::fitness::IGNORE_OTHER_PRIMARIES;
-use super::address::{Address, STATEMENT_CACHE, Spellings};
-use super::backend::{Backend, Fitness};
-use super::connection::Link;
-use super::dialect::{Cell, Dialect, Lasting, joined};
-use super::lazy::Line;
+use super::backend::Backend;
+use super::connection::Connection;
+use super::connector::{Connector, Fitness};
+use super::dialect::{Cell, Dialect, Durability, LOCK_WAIT, joined, renewal_lock_wait};
+use super::failure::to_error;
+use super::lazy::LazyConnection;
 use super::store::SqlStore;
-use super::wakeup::Waiters;
+use super::wakeup::Inbox;
 use crate::base::diagnosis::Finding;
-use crate::base::error::{Error, Result};
+use crate::base::error::Result;
 use crate::sql::dialect::SqlDialect;
 use crate::sql::schema;
 use crate::store::{Context, Store, StoreUrl};
-
-/// The last four are sqlx's, and change nothing where all text is sent as bytes.
-const OPTIONS: &[Spellings] = &[
-    &["ssl-mode", "sslmode"],
-    &["socket"],
-    &[IGNORE_OTHER_PRIMARIES],
-    &["charset"],
-    &["collation"],
-    &["timezone", "time-zone"],
-    STATEMENT_CACHE,
-];
-const FILES: &[Spellings] =
-    &[&["ssl-ca", "sslca"], &["ssl-cert", "sslcert"], &["ssl-key", "sslkey"]];
-
-/// READ COMMITTED takes no gap locks, with which joins of different names would deadlock. The
-/// timeouts end a blocked statement that its client has given up. The rest undoes whatever the
-/// server's defaults could change in the meaning of our statements.
-const SESSION: &str = "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED;\
-    SET SESSION innodb_lock_wait_timeout = 4, lock_wait_timeout = 4, autocommit = 1, \
-    completion_type = 'NO_CHAIN', sql_mode = 'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION', \
-    sql_safe_updates = 0, sql_select_limit = 18446744073709551615;";
 
 /// `read_only` does not bind an administrator, who could go on locking on a demoted primary. No
 /// plain statement raises an error on a condition, but a subquery with two rows does.
@@ -53,27 +35,43 @@ const UNLESS_READ_ONLY: &str = "SET @fencepost = (SELECT 1 UNION ALL \
 struct MySql {
     dialer: Dialer,
     ignores_others: bool,
+    lease: Duration,
+    message_bytes: AtomicUsize,
 }
 
-pub(in crate::store) async fn connect(url: StoreUrl, context: Context) -> Result<Arc<dyn Store>> {
-    let address = Address::of(url, OPTIONS, FILES)?;
-    let ignores_others = address.get(IGNORE_OTHER_PRIMARIES).map_or(Ok(false), str::parse);
-    let ignores_others = ignores_others.map_err(|_| {
-        Error::invalid(format!("option {IGNORE_OTHER_PRIMARIES} must be true or false"))
-    })?;
-    let backend = Arc::new(MySql { dialer: Dialer::new(address)?, ignores_others });
-    let waiters = Arc::new(Waiters::new(context.identity.client, context.events));
-    SqlStore::connect(backend, context.identity, waiters).await
+pub(crate) fn open(url: StoreUrl, context: Context) -> Result<Arc<dyn Store>> {
+    let Context { identity, lease, events, access } = context;
+    let dialer = Dialer::parse(url, access)?;
+    let ignores_others = dialer.address().flag(IGNORE_OTHER_PRIMARIES)?.unwrap_or(false);
+    let backend = MySql { dialer, ignores_others, lease, message_bytes: usize::MAX.into() };
+    let inbox = Arc::new(Inbox::new(identity.client, events));
+    Ok(SqlStore::open(Arc::new(backend), identity, inbox))
+}
+
+impl MySql {
+    /// READ COMMITTED takes no gap locks, with which joins of different names would deadlock. The
+    /// wait for a table lock is a renewal's, in whole seconds. The rest undoes whatever the
+    /// server's defaults could change in the meaning of our statements.
+    fn session(&self) -> String {
+        format!(
+            "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED;\
+             SET SESSION innodb_lock_wait_timeout = {}, lock_wait_timeout = {}, autocommit = 1, \
+             completion_type = 'NO_CHAIN', sql_mode = 'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION', \
+             sql_safe_updates = 0, sql_select_limit = 18446744073709551615;",
+            LOCK_WAIT.as_secs(),
+            renewal_lock_wait(self.lease).as_secs().max(1),
+        )
+    }
 }
 
 impl Dialect for MySql {
-    fn now(&self) -> String {
-        "TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6))".to_owned()
+    fn sql(&self) -> SqlDialect {
+        SqlDialect::MySql
     }
 
     /// A statement that fails leaves the transaction open, with its locks. If the client is
     /// frozen just then, the short timeout stays in force and ends its session.
-    fn write(&self, _: Lasting, statements: &str) -> String {
+    fn write(&self, _: Durability, statements: &str) -> String {
         format!(
             "SET wait_timeout = 1;BEGIN;{statements}{UNLESS_READ_ONLY}COMMIT;SET wait_timeout = DEFAULT;"
         )
@@ -104,26 +102,33 @@ impl Dialect for MySql {
 }
 
 #[async_trait]
+impl Connector for MySql {
+    async fn open(&self) -> Result<Box<dyn Connection>> {
+        let mut connection = Box::new(self.dialer.connect().await?);
+        connection.run(self.session()).await.map_err(to_error)?;
+        Ok(connection)
+    }
+
+    async fn examine(&self, connection: &mut dyn Connection) -> Result<Fitness> {
+        fitness::examine(connection, self.ignores_others, &self.message_bytes).await
+    }
+
+    async fn create_tables(&self, connection: &mut dyn Connection) -> Result<()> {
+        connection.run(schema::tables(SqlDialect::MySql)).await.map(drop).map_err(to_error)
+    }
+}
+
+#[async_trait]
 impl Backend for MySql {
     fn kind(&self) -> &'static str {
         "mysql"
     }
 
-    async fn open(&self) -> sqlx::Result<Box<dyn Link>> {
-        let mut link = Box::new(self.dialer.dial().await?);
-        link.run(SESSION.to_owned()).await?;
-        Ok(link)
+    fn message_bytes(&self) -> usize {
+        self.message_bytes.load(Relaxed)
     }
 
-    async fn examine(&self, link: &mut dyn Link) -> Result<Fitness> {
-        fitness::examine(link, self.ignores_others).await
-    }
-
-    async fn create_tables(&self, link: &mut dyn Link) -> sqlx::Result<()> {
-        link.run(schema::tables(SqlDialect::MySql)).await.map(drop)
-    }
-
-    async fn diagnose(&self, line: &Arc<Line>) -> Result<(String, Vec<Finding>)> {
-        diagnose::run(line).await
+    async fn diagnose(&self, connection: &Arc<LazyConnection>) -> Result<(String, Vec<Finding>)> {
+        diagnose::run(connection).await
     }
 }

@@ -6,7 +6,7 @@ use super::listener::Listener;
 use crate::base::diagnosis::{Finding, Severity};
 use crate::base::error::Result;
 use crate::store::sql::diagnose::{self as common, Settings};
-use crate::store::sql::lazy::Line;
+use crate::store::sql::lazy::LazyConnection;
 
 const SETTINGS: &str = "\
     SELECT name, setting FROM pg_settings WHERE name IN ('server_version', 'fsync', \
@@ -16,14 +16,20 @@ const SETTINGS: &str = "\
     SELECT 'unlogged', oid::regclass::text FROM pg_class WHERE relpersistence = 'u' \
         AND relname IN ('fencepost_fences', 'fencepost_once');";
 
-pub(super) async fn run(line: &Arc<Line>, listener: &Listener) -> Result<(String, Vec<Finding>)> {
-    let (fitness, settings) = (line.examine().await?, Settings::read(line, SETTINGS).await?);
+pub(super) async fn run(
+    connection: &Arc<LazyConnection>,
+    listener: &Listener,
+) -> Result<(String, Vec<Finding>)> {
+    let (fitness, has_tables) = connection.examine().await?;
+    let settings = Settings::read(connection, &connection.connector().standalone(SETTINGS)).await?;
     let mut findings = weaknesses(&settings);
     if settings.is("transaction_read_only", "on") {
         findings.push(common::read_only());
     } else if fitness.obstacle.is_none() {
-        findings.extend(common::missing_rights(line).await?);
-        if !listener.works(line).await {
+        if has_tables {
+            findings.extend(common::missing_rights(connection).await?);
+        }
+        if !listener.works(connection).await {
             findings.push(Finding::new(
                 "wake-ups",
                 Severity::Note,

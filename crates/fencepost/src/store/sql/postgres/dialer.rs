@@ -142,20 +142,6 @@ impl Dialer {
     }
 }
 
-/// The earlier interface.
-impl Dialer {
-    pub(super) fn new(address: Address) -> Result<Self> {
-        Self::with(address, Access::default())
-    }
-
-    pub(super) async fn dial<T: Open, C: Future<Output = sqlx::Result<T>>>(
-        &self,
-        _: impl FnOnce(PgConnectOptions) -> C,
-    ) -> sqlx::Result<T> {
-        self.0.dial(&self.0.servers[0], &None).await
-    }
-}
-
 impl Shared {
     async fn dial<T: Open>(
         &self,

@@ -2,10 +2,12 @@
 
 use crate::base::diagnosis::{Finding, Severity};
 use crate::base::error::Result;
-use crate::store::sql::backend::{Backend, Fitness};
-use crate::store::sql::connection::Link;
+use crate::sql::fault::Fault;
+use crate::store::sql::connection::Connection;
+use crate::store::sql::connector::Fitness;
 use crate::store::sql::diagnose::Settings;
-use crate::store::sql::failure::{Fault, to_error};
+use crate::store::sql::dialect::Dialect;
+use crate::store::sql::failure::to_error;
 
 /// A row for each table that a crash would empty, or that another database writes too.
 const UNFIT_TABLES: &str = "\
@@ -18,19 +20,22 @@ const UNFIT_TABLES: &str = "\
 const STARTED: &str = "SELECT 'started', extract(epoch FROM pg_postmaster_start_time())::text \
     WHERE NOT pg_is_in_recovery()";
 
-pub(super) async fn examine(backend: &dyn Backend, link: &mut dyn Link) -> Result<Fitness> {
+pub(super) async fn examine(
+    dialect: &dyn Dialect,
+    connection: &mut dyn Connection,
+) -> Result<Fitness> {
     let queries = format!("{UNFIT_TABLES};{STARTED}");
-    let settings = match link.run(backend.standalone(&queries)).await {
+    let settings = match connection.run(dialect.standalone(&queries)).await {
         Ok(rows) => Settings::of(&rows)?,
         // The catalog is open to all, unless an administrator has closed it.
         Err(error) if Fault::of(&error) == Fault::Refused => return Ok(Fitness::default()),
-        Err(error) => return Err(to_error(&error)),
+        Err(error) => return Err(to_error(error)),
     };
     // It yields no row, and fails once the subquery has a second.
     let recheck =
         format!("SELECT WHERE 0 = (SELECT 1 UNION ALL SELECT 2 FROM ({UNFIT_TABLES}) AS unfit);");
     let server = settings.get("started").to_owned();
-    Ok(Fitness { server, ..Fitness::of(obstacles(&settings), backend.read(&recheck)) })
+    Ok(Fitness { server, ..Fitness::of(obstacles(&settings), dialect.read(&recheck)) })
 }
 
 fn obstacles(settings: &Settings) -> Vec<Finding> {

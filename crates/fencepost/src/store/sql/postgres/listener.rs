@@ -6,8 +6,8 @@
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::{Duration, Instant};
 
-use backon::{BackoffBuilder, ExponentialBuilder};
-use sqlx::postgres::{PgListener, PgPoolOptions};
+use backon::BackoffBuilder;
+use sqlx::postgres::PgListener;
 use sqlx::{Executor, Row};
 use tokio::sync::watch;
 use tokio::task::AbortHandle;
@@ -15,11 +15,12 @@ use tokio::time::{sleep, timeout};
 
 use super::dialer::Dialer;
 use crate::base::error::{Error, Result};
-use crate::base::timeout::{PATIENCE, within};
+use crate::base::timeout::{OPENING, PATIENCE, backoff, within};
+use crate::store::Event;
 use crate::store::sql::failure::to_error;
-use crate::store::sql::lazy::Line;
+use crate::store::sql::lazy::LazyConnection;
 use crate::store::sql::notice::{Notices, message};
-use crate::store::sql::wakeup::{Waiters, Wakeups};
+use crate::store::sql::wakeup::{Inbox, Wakeups};
 
 /// After this much quiet, the connection is tested.
 const HEARTBEAT: Duration = Duration::from_secs(10);
@@ -27,40 +28,40 @@ const HEARTBEAT: Duration = Duration::from_secs(10);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum State {
     Starting,
-    Hearing,
-    Deaf,
+    Listening,
+    Down,
 }
 
 /// Takes a connection only once the client has had to wait.
 pub(super) struct Listener {
-    ear: Arc<Ear>,
+    subscription: Arc<Subscription>,
     task: OnceLock<AbortHandle>,
 }
 
-struct Ear {
+struct Subscription {
     dialer: Dialer,
     channel: String,
-    waiters: Arc<Waiters>,
+    inbox: Arc<Inbox>,
     state: watch::Sender<State>,
 }
 
 impl Listener {
-    pub(super) fn new(dialer: Dialer, client: u64, waiters: Arc<Waiters>) -> Self {
+    pub(super) fn new(dialer: Dialer, client: u64, inbox: Arc<Inbox>) -> Self {
         let state = watch::Sender::new(State::Starting);
-        let ear = Ear { dialer, channel: channel(client), waiters, state };
-        Self { ear: Arc::new(ear), task: OnceLock::new() }
+        let subscription = Subscription { dialer, channel: channel(client), inbox, state };
+        Self { subscription: Arc::new(subscription), task: OnceLock::new() }
     }
 
-    /// `line` is where it sends the notification that proves it.
-    pub(super) fn start(&self, line: &Arc<Line>) -> Wakeups {
+    /// `connection` is where it sends the notification that proves it.
+    pub(super) fn start(&self, connection: &Arc<LazyConnection>) -> Wakeups {
         self.task.get_or_init(|| {
-            tokio::spawn(self.ear.clone().run(Arc::downgrade(line))).abort_handle()
+            tokio::spawn(self.subscription.clone().run(Arc::downgrade(connection))).abort_handle()
         });
-        if self.is_hearing() { Wakeups::All } else { Wakeups::None }
+        if self.is_listening() { Wakeups::All } else { Wakeups::None }
     }
 
-    pub(super) fn is_hearing(&self) -> bool {
-        *self.ear.state.borrow() == State::Hearing
+    pub(super) fn is_listening(&self) -> bool {
+        *self.subscription.state.borrow() == State::Listening
     }
 
     /// Whether this client has ever had to wait.
@@ -69,11 +70,11 @@ impl Listener {
     }
 
     /// Waits for the first attempt to end.
-    pub(super) async fn works(&self, line: &Arc<Line>) -> bool {
-        self.start(line);
-        let mut state = self.ear.state.subscribe();
+    pub(super) async fn works(&self, connection: &Arc<LazyConnection>) -> bool {
+        self.start(connection);
+        let mut state = self.subscription.state.subscribe();
         let outcome = state.wait_for(|state| *state != State::Starting).await;
-        outcome.is_ok_and(|state| *state == State::Hearing)
+        outcome.is_ok_and(|state| *state == State::Listening)
     }
 
     pub(super) fn stop(&self) {
@@ -89,74 +90,67 @@ impl Drop for Listener {
     }
 }
 
-impl Ear {
-    async fn run(self: Arc<Self>, line: Weak<Line>) {
-        let pauses = ExponentialBuilder::new().with_min_delay(Duration::from_millis(100));
-        let pauses = pauses.with_max_delay(HEARTBEAT).with_jitter().without_max_times();
+impl Subscription {
+    async fn run(self: Arc<Self>, connection: Weak<LazyConnection>) {
+        let pauses = backoff(HEARTBEAT).with_min_delay(Duration::from_millis(100));
         let mut remaining_pauses = pauses.build();
         loop {
-            let error = match within(PATIENCE, self.subscribe(&line)).await {
-                Ok(None) => return self.enter(State::Deaf),
+            let error = match self.subscribe(&connection).await {
+                Ok(None) => return self.enter(State::Down),
                 Ok(Some(listener)) => {
-                    self.enter(State::Hearing);
+                    self.enter(State::Listening);
                     remaining_pauses = pauses.build();
-                    self.hear(listener).await
+                    self.relay(listener).await
                 }
                 Err(error) => error,
             };
             tracing::debug!(%error, "LISTEN is down, so waiters poll");
-            self.enter(State::Deaf);
+            self.enter(State::Down);
             sleep(remaining_pauses.next().unwrap_or(HEARTBEAT)).await;
         }
     }
 
-    /// A notice may have fallen into the gap on either side of hearing.
+    /// A notice may have fallen into the gap on either side of listening.
     fn enter(&self, state: State) {
-        let was_hearing = self.state.send_replace(state) == State::Hearing;
-        if was_hearing || state == State::Hearing {
-            self.waiters.missed();
+        let was_listening = self.state.send_replace(state) == State::Listening;
+        if was_listening || state == State::Listening {
+            self.inbox.events.send(Event::Missed);
         }
     }
 
     /// `None` behind a pooler, whose shared sessions should not be left listening.
-    async fn subscribe(&self, line: &Weak<Line>) -> Result<Option<PgListener>> {
-        let Some(mut listener) = self.listen().await.map_err(|error| to_error(&error))? else {
-            return Ok(None);
-        };
-        let line = line.upgrade().ok_or_else(Error::closed)?;
-        line.run(format!("NOTIFY {};", self.channel)).await?;
-        drop(line);
-        self.receive(&mut listener).await?;
+    async fn subscribe(&self, connection: &Weak<LazyConnection>) -> Result<Option<PgListener>> {
+        let Some(mut listener) = within(OPENING, self.listen()).await? else { return Ok(None) };
+        let connection = connection.upgrade().ok_or_else(Error::closed)?;
+        within(OPENING, connection.query(format!("NOTIFY {};", self.channel))).await?;
+        drop(connection);
+        within(PATIENCE, self.receive(&mut listener)).await?;
         Ok(Some(listener))
     }
 
-    async fn listen(&self) -> sqlx::Result<Option<PgListener>> {
+    async fn listen(&self) -> Result<Option<PgListener>> {
         let started = Instant::now();
-        let pool = PgPoolOptions::new().max_connections(1).max_lifetime(None).idle_timeout(None);
-        let connect =
-            |options| async { PgListener::connect_with(&pool.connect_lazy_with(options)).await };
-        let mut listener = self.dialer.dial(connect).await?;
-        listener.eager_reconnect(false);
+        let mut listener = self.dialer.listener().await?;
         // A session that is older than our connection was not made for it.
         let age = "SELECT date_part('epoch', statement_timestamp() - backend_start) \
                    FROM pg_stat_activity WHERE pid = pg_backend_pid()";
-        let rows = (&mut listener).fetch_all(sqlx::raw_sql(age)).await?;
+        let rows = (&mut listener).fetch_all(sqlx::raw_sql(age)).await.map_err(to_error)?;
         let age = rows.first().and_then(|row| row.try_get::<f64, _>(0).ok());
         if age.is_some_and(|age| age > started.elapsed().as_secs_f64()) {
             return Ok(None);
         }
-        listener.listen(&self.channel).await?;
+        listener.listen(&self.channel).await.map_err(to_error)?;
         Ok(Some(listener))
     }
 
     /// Passes on notices until the connection fails.
-    async fn hear(&self, mut listener: PgListener) -> Error {
+    async fn relay(&self, mut listener: PgListener) -> Error {
         loop {
             let outcome = match timeout(HEARTBEAT, self.receive(&mut listener)).await {
                 Ok(outcome) => outcome,
                 Err(_) => {
                     let ping = (&mut listener).execute(sqlx::raw_sql("SELECT 1"));
-                    within(PATIENCE, async { ping.await.map(drop).map_err(|e| to_error(&e)) }).await
+                    within(PATIENCE, async { ping.await.map(drop).map_err(to_error) }).await
                 }
             };
             if let Err(error) = outcome {
@@ -166,9 +160,9 @@ impl Ear {
     }
 
     async fn receive(&self, listener: &mut PgListener) -> Result<()> {
-        let received = listener.try_recv().await.map_err(|error| to_error(&error))?;
+        let received = listener.try_recv().await.map_err(to_error)?;
         let notification = received.ok_or_else(|| Error::unreachable("the connection closed"))?;
-        self.waiters.receive_from_anybody(notification.payload());
+        self.inbox.deliver_untrusted(notification.payload());
         Ok(())
     }
 }

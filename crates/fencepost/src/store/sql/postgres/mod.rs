@@ -9,103 +9,86 @@ mod login;
 mod schema;
 
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use async_trait::async_trait;
-use sqlx::ConnectOptions;
 
 use self::dialer::Dialer;
 use self::listener::Listener;
 use self::schema::Wanted;
-use super::address::{Address, STATEMENT_CACHE, Spellings};
-use super::backend::{Backend, Fitness};
-use super::connection::Link;
-use super::dialect::{Cell, Dialect, Lasting, joined};
+use super::backend::Backend;
+use super::connection::Connection;
+use super::connector::{Connector, Fitness};
+use super::dialect::{Cell, Dialect, Durability, LOCK_WAIT, joined, renewal_lock_wait};
 use super::handover::Secret;
-use super::lazy::Line;
+use super::lazy::LazyConnection;
 use super::notice::Notices;
-use super::snapshot::Stored;
+use super::snapshot::TicketRow;
 use super::statements::tag;
 use super::store::SqlStore;
-use super::wakeup::{Waiters, Wakeups};
+use super::wakeup::{Inbox, Wakeups};
 use crate::base::diagnosis::Finding;
 use crate::base::error::Result;
 use crate::base::name::Name;
+use crate::sql::dialect::SqlDialect;
 use crate::store::{Context, Store, StoreUrl};
-
-const OPTIONS: &[Spellings] = &[
-    &["sslmode", "ssl-mode"],
-    &["host"],
-    &["hostaddr"],
-    &["port"],
-    &["dbname"],
-    &["user"],
-    &["password"],
-    &["application_name"],
-    &["options"],
-    &["schema"],
-    &["connect_timeout"],
-    &["channel_binding"],
-    STATEMENT_CACHE,
-];
-const FILES: &[Spellings] = &[
-    &["sslrootcert", "ssl-root-cert", "ssl-ca"],
-    &["sslcert", "ssl-cert"],
-    &["sslkey", "ssl-key"],
-];
-
-/// A queue's statistics are always out of date, so the planner is held to the indexes. An index
-/// scan also locks rows in a known order, and marks dead entries for later scans to skip. The
-/// timeout ends a blocked statement, since the server would not notice that its client has left.
-const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED;SET LOCAL lock_timeout = 4000;\
-    SET LOCAL enable_seqscan = off;SET LOCAL enable_bitmapscan = off;SET LOCAL jit = off;";
 
 struct Postgres {
     dialer: Dialer,
     wanted: Wanted,
-    /// Known from the first connection on.
+    /// Known once the tables have been found.
     schema: OnceLock<String>,
     client: u64,
+    lease: Duration,
     listener: Listener,
 }
 
-pub(in crate::store) async fn connect(url: StoreUrl, context: Context) -> Result<Arc<dyn Store>> {
-    let address = Address::of(url, OPTIONS, FILES)?;
-    let (wanted, dialer) = (Wanted::by(&address)?, Dialer::new(address)?);
-    let client = context.identity.client;
-    let waiters = Arc::new(Waiters::new(client, context.events));
-    let listener = Listener::new(dialer.clone(), client, waiters.clone());
-    let backend = Arc::new(Postgres { dialer, wanted, schema: OnceLock::new(), client, listener });
-    SqlStore::connect(backend, context.identity, waiters).await
+pub(crate) fn open(url: StoreUrl, context: Context) -> Result<Arc<dyn Store>> {
+    let Context { identity, lease, events, access } = context;
+    let dialer = Dialer::parse(url, access)?;
+    let (wanted, client) = (Wanted::by(dialer.address())?, identity.client);
+    let inbox = Arc::new(Inbox::new(client, events));
+    let listener = Listener::new(dialer.clone(), client, inbox.clone());
+    let backend = Postgres { dialer, wanted, schema: OnceLock::new(), client, lease, listener };
+    Ok(SqlStore::open(Arc::new(backend), identity, inbox))
 }
 
 impl Postgres {
-    fn schema(&self) -> &str {
-        self.schema.get().map_or("", String::as_str)
+    /// A queue's statistics are always out of date, so the planner is held to the indexes. An index
+    /// scan also locks rows in a known order, and marks dead entries for later scans to skip.
+    fn transaction(&self, setting: &str, statements: &str) -> String {
+        format!(
+            "BEGIN ISOLATION LEVEL READ COMMITTED;SET LOCAL lock_timeout = {};\
+             SET LOCAL enable_seqscan = off;SET LOCAL enable_bitmapscan = off;\
+             SET LOCAL jit = off;SET LOCAL {setting};{}COMMIT;",
+            LOCK_WAIT.as_millis(),
+            self.standalone(statements),
+        )
     }
 }
 
 impl Dialect for Postgres {
-    fn now(&self) -> String {
-        "(date_part('epoch', statement_timestamp()) * 1000000)::bigint".to_owned()
+    fn sql(&self) -> SqlDialect {
+        SqlDialect::Postgres
     }
 
     /// Clients outlive a crash of the server, so every commit is durable.
-    fn write(&self, _: Lasting, statements: &str) -> String {
-        format!("{BEGIN}SET LOCAL synchronous_commit = on;{}COMMIT;", self.standalone(statements))
+    fn write(&self, _: Durability, statements: &str) -> String {
+        self.transaction("synchronous_commit = on", statements)
+    }
+
+    fn brief_lock_wait(&self) -> String {
+        format!("SET LOCAL lock_timeout = {};", renewal_lock_wait(self.lease).as_millis())
     }
 
     fn read(&self, queries: &str) -> String {
-        format!("{BEGIN}SET LOCAL bytea_output = hex;{}COMMIT;", self.standalone(queries))
+        self.transaction("bytea_output = hex", queries)
     }
 
-    /// The statements of one message are a transaction even without `BEGIN`.
+    /// The statements of one message are a transaction even without `BEGIN`. Until a schema has
+    /// been chosen, they find none of our tables.
     fn standalone(&self, statements: &str) -> String {
-        schema::enter(self.schema()) + statements
-    }
-
-    /// The `E` form reads the same whatever `standard_conforming_strings` is.
-    fn bytes(&self, bytes: &[u8]) -> String {
-        format!(r"E'\\x{}'::bytea", hex::encode(bytes))
+        schema::enter(self.schema.get().map_or("pg_catalog", String::as_str)) + statements
     }
 
     fn contains(&self, whole: &str, part: &str) -> String {
@@ -132,39 +115,43 @@ impl Dialect for Postgres {
 }
 
 #[async_trait]
+impl Connector for Postgres {
+    async fn open(&self) -> Result<Box<dyn Connection>> {
+        Ok(Box::new(self.dialer.connect().await?))
+    }
+
+    async fn examine(&self, connection: &mut dyn Connection) -> Result<Fitness> {
+        if self.schema.get().is_none()
+            && let Some(schema) = schema::find(connection, &self.wanted).await?
+        {
+            self.schema.get_or_init(|| schema);
+        }
+        fitness::examine(self, connection).await
+    }
+
+    async fn create_tables(&self, connection: &mut dyn Connection) -> Result<()> {
+        schema::create(connection, &self.wanted, self.schema.get()).await
+    }
+}
+
+#[async_trait]
 impl Backend for Postgres {
     fn kind(&self) -> &'static str {
         "postgres"
     }
 
-    async fn open(&self) -> sqlx::Result<Box<dyn Link>> {
-        Ok(Box::new(self.dialer.dial(|options| async move { options.connect().await }).await?))
-    }
-
-    async fn examine(&self, link: &mut dyn Link) -> Result<Fitness> {
-        if self.schema.get().is_none() {
-            let schema = schema::settle(link, &self.wanted).await?;
-            self.schema.get_or_init(|| schema);
-        }
-        fitness::examine(self, link).await
-    }
-
-    async fn create_tables(&self, link: &mut dyn Link) -> sqlx::Result<()> {
-        link.run(schema::creation(self.schema(), &self.wanted)).await.map(drop)
-    }
-
-    fn listen(&self, line: &Arc<Line>) -> Wakeups {
-        self.listener.start(line)
+    fn listen(&self, connection: &Arc<LazyConnection>) -> Wakeups {
+        self.listener.start(connection)
     }
 
     /// `NOTIFY` takes no right. A client that has never waited is spared the cost of proofs.
     fn needs_proof(&self) -> bool {
-        self.listener.is_hearing()
+        self.listener.is_listening()
     }
 
     /// A client that has never waited is seldom waited for, so its releases are spared the query.
-    /// A read may prune a page, and its commit would then wait for the disk: see `tell`.
-    fn tell_heads(&self, vacated: &[(&Name, Option<Secret>)]) -> String {
+    /// A read may prune a page, and its commit would then wait for the disk: see `notify`.
+    fn notify_heads(&self, vacated: &[(&Name, Option<Secret>)]) -> String {
         if vacated.is_empty() || !self.listener.has_started() {
             return String::new();
         }
@@ -177,8 +164,8 @@ impl Backend for Postgres {
             "SET LOCAL synchronous_commit = off;\
              SELECT {}, 0, {}, {} FROM {} AS vacated, LATERAL (SELECT * FROM fencepost_tickets \
              WHERE name = column1 ORDER BY token LIMIT 1) AS head WHERE client <> {};",
-            tag::TOLD,
-            Stored::columns(&self.now()),
+            tag::NOTIFIED,
+            TicketRow::columns(&self.now()),
             listener::GRANT_ROW,
             self.table(&rows),
             self.client.cast_signed(),
@@ -187,17 +174,15 @@ impl Backend for Postgres {
 
     /// In a transaction of its own, because `NOTIFY` holds a lock of the whole server through
     /// its commit, and one that writes would hold it while it waits for the disk.
-    async fn tell(&self, line: &Line, notices: &Notices) {
-        if let Err(error) = line.run(listener::statements(notices)).await {
-            tracing::debug!(%error, "waiters were not woken, and will poll");
-        }
+    async fn notify(&self, connection: &LazyConnection, notices: &Notices) -> Result<()> {
+        connection.query(listener::statements(notices)).await.map(drop)
     }
 
-    async fn diagnose(&self, line: &Arc<Line>) -> Result<(String, Vec<Finding>)> {
-        diagnose::run(line, &self.listener).await
+    async fn diagnose(&self, connection: &Arc<LazyConnection>) -> Result<(String, Vec<Finding>)> {
+        diagnose::run(connection, &self.listener).await
     }
 
-    async fn close(&self) {
+    fn close(&self) {
         self.listener.stop();
     }
 }

@@ -2,13 +2,14 @@
 
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::store::sql::address::Address;
-use crate::store::sql::connection::Link;
-use crate::store::sql::dialect::joined;
+use crate::store::sql::connection::Connection;
+use crate::store::sql::dialect::{LOCK_WAIT, joined};
 use crate::store::sql::failure::to_error;
-use crate::store::sql::lazy::without_tables;
-use crate::store::sql::schemas::{holding, identifier, marking};
-use crate::store::sql::tables::{self, FORMAT};
-use crate::transaction::schema::{self, CREATION_LOCK};
+
+use crate::sql::fault::Fault;
+use crate::sql::schemas::{holding, identifier, marking};
+use crate::sql::store_tables::{self, FORMAT};
+use crate::sql::transaction_tables::{self, CREATION_LOCK};
 
 const TABLES: [&str; 4] =
     ["fencepost_tickets", "fencepost_counters", "fencepost_records", "fencepost_format"];
@@ -33,6 +34,23 @@ impl Wanted {
             None => Ok(Self::Unsaid),
         }
     }
+
+    fn set_path(&self) -> String {
+        match self {
+            Self::Named(name) => format!("SET LOCAL search_path = {};", identifier(name)),
+            Self::Unsaid | Self::ByPath => "SET LOCAL search_path TO DEFAULT;".to_owned(),
+        }
+    }
+
+    fn missing(&self) -> Error {
+        let schema = match self {
+            Self::Named(name) => format!("schema {name:?}"),
+            Self::Unsaid | Self::ByPath => "each schema on the search path".to_owned(),
+        };
+        refusal(format!(
+            "{schema} is missing or closed to this role: create it, and grant USAGE on it"
+        ))
+    }
 }
 
 /// A statement after which the tables' names mean those in `schema`, until the transaction ends.
@@ -41,38 +59,48 @@ pub(super) fn enter(schema: &str) -> String {
     format!("SET LOCAL search_path = {}, pg_temp;", identifier(schema))
 }
 
-/// Finds the tables, or makes them.
-pub(super) async fn settle(link: &mut dyn Link, wanted: &Wanted) -> Result<String> {
-    let mut survey = Survey::take(link, wanted).await?;
-    if let (None, Some(first)) = (survey.choose(wanted)?, survey.path.first()) {
-        link.run(creation(first, wanted)).await.map_err(|error| without_tables(&error))?;
-        // Another client may have been quicker, in another schema.
-        survey = Survey::take(link, wanted).await?;
+/// The schema that has the tables, or `None` if they can still be made.
+pub(super) async fn find(
+    connection: &mut dyn Connection,
+    wanted: &Wanted,
+) -> Result<Option<String>> {
+    Ok(Schemas::read(connection, wanted).await?.choose(wanted)?.map(str::to_owned))
+}
+
+/// Makes the tables in the schema that was `chosen`, or else in the first on the path. Another
+/// client may be quicker, in another schema, so the choice is left to the next [`find`].
+pub(super) async fn create(
+    connection: &mut dyn Connection,
+    wanted: &Wanted,
+    chosen: Option<&String>,
+) -> Result<()> {
+    let path = Schemas::read(connection, wanted).await?.path;
+    let schema = chosen.or(path.first()).ok_or_else(|| wanted.missing())?;
+    match connection.run(creation(schema, wanted)).await {
+        Ok(_) => Ok(()),
+        Err(error) if Fault::of(&error) == Fault::LockTimeout => Err(Error::unreachable(
+            "another transaction is creating fencepost's tables: call transaction::create_tables \
+             at start-up",
+        )
+        .caused_by(error)),
+        Err(error) => Err(to_error(error)),
     }
-    survey.choose(wanted)?.map(str::to_owned).ok_or_else(|| {
-        let schema = match wanted {
-            Wanted::Named(name) => format!("schema {name:?}"),
-            _ => "each schema on the search path".to_owned(),
-        };
-        refusal(format!(
-            "{schema} is missing or closed to this role: create it, and grant USAGE on it"
-        ))
-    })
 }
 
 /// Makes whichever tables are missing, but never a second set unasked.
 ///
 /// Even `CREATE INDEX IF NOT EXISTS` locks its table, so it could deadlock with a client that has
 /// begun to work. Those who lost the race therefore skip the statements.
-pub(super) fn creation(schema: &str, wanted: &Wanted) -> String {
+fn creation(schema: &str, wanted: &Wanted) -> String {
     let sets = holding(&TABLES);
     let beside_another = match wanted {
         Wanted::Unsaid => "RETURN;".to_owned(),
-        _ => tables::POSTGRES.to_owned() + &marking("fencepost_format"),
+        _ => store_tables::POSTGRES.to_owned() + &marking("fencepost_format"),
     };
     let lacks = TABLES.map(|table| format!("to_regclass('{table}') IS NULL"));
     format!(
-        "BEGIN ISOLATION LEVEL READ COMMITTED;SET LOCAL client_min_messages = warning;{}\
+        "BEGIN ISOLATION LEVEL READ COMMITTED;SET LOCAL client_min_messages = warning;\
+         SET LOCAL lock_timeout = {};{}\
          SELECT pg_advisory_xact_lock({CREATION_LOCK});\
          DO $$ BEGIN \
          IF (SELECT bool_and(nspname <> current_schema()) FROM ({sets}) AS sets) \
@@ -80,51 +108,45 @@ pub(super) fn creation(schema: &str, wanted: &Wanted) -> String {
          IF NOT EXISTS ({}) THEN {} END IF;\
          INSERT INTO fencepost_format (version) VALUES ({FORMAT}) ON CONFLICT DO NOTHING;\
          END $$;COMMIT;",
+        LOCK_WAIT.as_millis(),
         enter(schema),
         lacks.join(" OR "),
-        tables::POSTGRES,
+        store_tables::POSTGRES,
         holding(&TRANSACTION_TABLES),
-        schema::POSTGRES,
+        transaction_tables::POSTGRES,
     )
 }
 
 #[derive(Default)]
-struct Survey {
+struct Schemas {
     /// The schemas to look in, in order.
     path: Vec<String>,
     /// Those that have a set of tables, and whether it is an extra one.
     sets: Vec<(String, bool)>,
 }
 
-impl Survey {
+impl Schemas {
     /// The session's own path may have leaked from another client, or be the one that a pooler
     /// sets for all. So it counts, but only after the role's.
-    async fn take(link: &mut dyn Link, wanted: &Wanted) -> Result<Self> {
+    async fn read(connection: &mut dyn Connection, wanted: &Wanted) -> Result<Self> {
         const ROLES_PATH: i64 = 0;
         const SESSIONS_PATH: i64 = 1;
         let path = |tag| format!("SELECT {tag}, unnest(current_schemas(false))::text;");
-        let paths = match wanted {
-            Wanted::Named(name) => {
-                format!("SET LOCAL search_path = {};{}", identifier(name), path(ROLES_PATH))
-            }
-            Wanted::ByPath => format!("SET LOCAL search_path TO DEFAULT;{}", path(ROLES_PATH)),
-            Wanted::Unsaid => {
-                path(SESSIONS_PATH) + "SET LOCAL search_path TO DEFAULT;" + &path(ROLES_PATH)
-            }
-        };
+        let sessions = matches!(wanted, Wanted::Unsaid).then(|| path(SESSIONS_PATH));
+        let paths = sessions.unwrap_or_default() + &wanted.set_path() + &path(ROLES_PATH);
         let sets = holding(&TABLES);
         let script =
             format!("{paths}SELECT 2, nspname, is_extra::int FROM ({sets}) AS sets ORDER BY 2;");
-        let (mut survey, mut sessions) = (Self::default(), Vec::new());
-        for row in link.run(script).await.map_err(|error| to_error(&error))? {
+        let (mut schemas, mut sessions) = (Self::default(), Vec::new());
+        for row in connection.run(script).await.map_err(to_error)? {
             match row.int(0)? {
-                ROLES_PATH => survey.path.push(row.text(1)?),
+                ROLES_PATH => schemas.path.push(row.text(1)?),
                 SESSIONS_PATH => sessions.push(row.text(1)?),
-                _ => survey.sets.push((row.text(1)?, row.int(2)? != 0)),
+                _ => schemas.sets.push((row.text(1)?, row.int(2)? != 0)),
             }
         }
-        survey.path.extend(sessions);
-        Ok(survey)
+        schemas.path.extend(sessions);
+        Ok(schemas)
     }
 
     /// `None` if the tables have to be made. A set that is off the path is never used unasked,
@@ -132,8 +154,10 @@ impl Survey {
     fn choose(&self, wanted: &Wanted) -> Result<Option<&str>> {
         let has_set = |schema: &&str| self.sets.iter().any(|(name, _)| name == schema);
         let found = self.path.iter().map(String::as_str).find(has_set);
+        let if_any_path =
+            |found| if self.path.is_empty() { Err(wanted.missing()) } else { Ok(found) };
         if !matches!(wanted, Wanted::Unsaid) {
-            return Ok(found);
+            return if_any_path(found);
         }
         let all_extra = self.sets.iter().all(|(_, is_extra)| *is_extra);
         let rivals = self
@@ -141,7 +165,7 @@ impl Survey {
             .iter()
             .filter(|(name, is_extra)| all_extra || !is_extra || found == Some(name));
         match rivals.map(|(name, _)| name).collect::<Vec<_>>()[..] {
-            [] => Ok(None),
+            [] => if_any_path(None),
             [_] if found.is_some() => Ok(found),
             [only] => Err(refusal(format!(
                 "this database has fencepost's tables in schema {only:?}, which is closed to this \

@@ -97,6 +97,50 @@ async fn released_clients_and_ours_exclude_each_other_after_a_step() {
 }
 
 #[tokio::test]
+#[ignore = "needs libfaketime and the released command: run scripts/test"]
+async fn a_detached_lock_outlives_its_process_and_any_step() {
+    let (place, clock) = (Place::new(Kind::Sqlite).await, WallClock::new());
+    let holder = peer::holder(clock.peer(), &place.url(), SHORT).await;
+    let handle = holder.ask("detach").await.parse().unwrap();
+    holder.kill();
+    let released_attempt = || {
+        let mut command = clock.shown_to(testkit::released::command());
+        command.env("FENCEPOST_STORE", place.url()).args(["run", "-n", "stock", "--", "true"]);
+        command.output().unwrap().status.code()
+    };
+    assert_eq!(released_attempt(), Some(75));
+    for ahead in [DAY, -DAY, 0] {
+        clock.set(ahead);
+        let rival = peer::start(clock.peer(), &place.url(), LONG).await;
+        assert_eq!(rival.ask("try").await, "busy", "{ahead}");
+        assert_eq!(released_attempt(), Some(75), "{ahead}");
+        rival.kill();
+    }
+    place.client().await.resume(&handle).await.unwrap().release().await.unwrap();
+    assert_eq!(released_attempt(), Some(0));
+}
+
+#[tokio::test]
+async fn a_detached_lock_lasts_through_a_reboot_and_no_longer_for_it() {
+    let place = Place::new(Kind::Sqlite).await;
+    let client = place.client().await;
+    for name in ["current", "overdue"] {
+        let _handle = client.mutex(name).lock().await.unwrap().detach(LONG).await.unwrap();
+    }
+    client.close().await.unwrap();
+    place
+        .execute(
+            "UPDATE fencepost_clock SET boot = boot - 31536000000000, boot_id = -1;\
+             UPDATE fencepost_tickets SET expires = (unixepoch() - 60) * 1000000 \
+             WHERE name = CAST('overdue' AS BLOB)",
+        )
+        .await;
+    let client = place.client().await;
+    assert!(client.mutex("current").try_lock().await.unwrap().is_none());
+    assert!(client.mutex("overdue").try_lock().await.unwrap().is_some());
+}
+
+#[tokio::test]
 async fn a_reboot_prolongs_no_ticket_and_no_record() {
     let place = Place::new(Kind::Sqlite).await;
     let client = place.client().await;

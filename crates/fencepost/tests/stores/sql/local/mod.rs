@@ -4,6 +4,7 @@ mod clock;
 mod default;
 mod deletion;
 mod hosts;
+mod limits;
 mod peer;
 
 use std::fs::{self, Permissions};
@@ -41,7 +42,7 @@ async fn every_file_in_a_groups_directory_is_open_to_the_group() {
 }
 
 #[tokio::test]
-async fn a_release_rings_the_waiters_socket() {
+async fn a_release_writes_to_the_waiters_socket() {
     let place = Place::new(Kind::Sqlite).await;
     let client = place.client().await;
     let guard = client.mutex("stock").lock().await.unwrap();
@@ -72,7 +73,7 @@ async fn short_lived_clients_seldom_flush_and_the_log_stays_short() {
     let place = Place::new(Kind::Sqlite).await;
     let (mut flushes, mut last) = (0, None);
     for _ in 0..60 {
-        let client = place.client().await;
+        let client = connect(&place.url(), LONG).await;
         let guard = client.mutex("stock").lock().await.unwrap();
         assert!(last.replace(guard.token()) < Some(guard.token()));
         guard.release().await.unwrap();

@@ -9,6 +9,9 @@ use super::super::support::*;
 /// Set in a copy of the test program that is to be a client: its lease in seconds, and its URL.
 const PEER: &str = "FENCEPOST_TEST_LOCAL_PEER";
 
+/// Set in a peer that is to touch nothing before its first order.
+pub(super) const LAZY: &str = "FENCEPOST_TEST_LOCAL_PEER_IS_LAZY";
+
 /// A copy of this program, perhaps started through the program that `wrapper` names.
 pub(super) fn command(wrapper: &[&str]) -> Command {
     let program = std::env::current_exe().unwrap();
@@ -52,23 +55,48 @@ pub(super) async fn released_holder(mut command: Command) -> Talker {
     holder
 }
 
+fn failure(error: Error) -> String {
+    format!("{:?}: {error}", error.kind())
+}
+
 async fn serve(setting: &str) {
     let (lease, url) = setting.split_once(' ').unwrap();
     println!("connecting");
     let connecting = Client::builder(url).lease(Duration::from_secs(lease.parse().unwrap()));
-    let client = match connecting.connect().await {
+    let connected = async {
+        let client = connecting.connect_lazy()?;
+        if std::env::var_os(LAZY).is_none() {
+            client.diagnose().await?;
+        }
+        Ok(client)
+    };
+    let client = match connected.await {
         Ok(client) => client,
-        Err(error) => return println!("{:?}: {error}", error.kind()),
+        Err(error) => return println!("{}", failure(error)),
     };
     println!("connected");
-    let mut guard = None;
+    let (mut guard, mut descriptors) = (None, Vec::new());
     while let Some(Ok(order)) =
         tokio::task::spawn_blocking(|| std::io::stdin().lines().next()).await.unwrap()
     {
         let answer = match order.split_once(' ').unwrap_or((&order, "")) {
-            ("try", _) => {
-                guard = client.mutex("stock").try_lock().await.unwrap();
-                if guard.is_some() { "held" } else { "busy" }
+            ("try", _) => match client.mutex("stock").try_lock().await {
+                Ok(None) => "busy",
+                Ok(held) => {
+                    guard = held;
+                    "held"
+                }
+                Err(error) => &failure(error),
+            },
+            ("detach", _) => &guard.take().unwrap().detach(LONG).await.unwrap().to_string(),
+            ("list", _) => &client.list("").await.map_or_else(failure, |all| all.len().to_string()),
+            ("fill", _) => {
+                let file = format!("{}/filler", url.trim_start_matches("local:"));
+                std::fs::write(file, vec![1; 2 << 20]).map_or("full", |()| "not full")
+            }
+            ("exhaust", _) => {
+                descriptors.extend(std::iter::from_fn(|| std::fs::File::open("/dev/null").ok()));
+                "exhausted"
             }
             ("lock", _) => {
                 guard = Some(client.mutex("stock").lock().await.unwrap());

@@ -1,0 +1,227 @@
+//! A client's connections. Any of them serves any call, and another is opened only when a call
+//! finds them all in use. So a client that a full server gives no more works with those it has.
+
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, Shared};
+use tokio::sync::Semaphore;
+use tokio::task::{AbortHandle, JoinSet};
+
+use super::connector::{Connector, Examined, Fitness};
+use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::sync::lock;
+use crate::base::timeout::{OPENING, PATIENCE, within};
+
+/// One for tickets, one for renewals, and one for all else.
+const MOST_KEPT: usize = 3;
+/// How long an opening stands for all calls. After that it may be stuck, so another is tried.
+const OPENING_INTERVAL: Duration = Duration::from_secs(1);
+/// How often a call that was refused a connection looks whether there is still one to wait for.
+const REFUSED_PAUSE: Duration = Duration::from_millis(50);
+
+pub(super) struct Pool {
+    pub connector: Arc<dyn Connector>,
+    /// Set once a write has found a table dropped, so that the next makes it again.
+    pub lacks_table: AtomicBool,
+    /// The last was used most recently.
+    idle: Mutex<Vec<Pooled>>,
+    /// A permit for each idle connection, so that calls get them in turn.
+    available: Semaphore,
+    /// Each connection has a clone.
+    census: Arc<()>,
+    /// Set when a connection has failed or is overdue, as the idle ones may then be dead too.
+    is_in_doubt: AtomicBool,
+    openings: Mutex<Vec<Opening>>,
+    probes: Mutex<JoinSet<()>>,
+    /// Where the newest connection led. After a failover, an older one may still lead to the
+    /// former primary, which would deny the tickets and records of the new one.
+    server: Mutex<String>,
+}
+
+struct Pooled {
+    examined: Examined,
+    _census: Arc<()>,
+}
+
+/// A connection in use. Unless it is given back it closes, which rolls back what it had begun.
+pub(super) struct Loan<'a> {
+    pooled: Pooled,
+    doubt: DoubtOnDrop<'a>,
+}
+
+struct DoubtOnDrop<'a>(&'a Pool);
+
+/// A task, so that it outlives the call that started it.
+struct Opening {
+    started: Instant,
+    outcome: Shared<BoxFuture<'static, Result<()>>>,
+    task: AbortHandle,
+}
+
+impl Pool {
+    pub(super) fn new(connector: Arc<dyn Connector>) -> Arc<Self> {
+        Arc::new(Self {
+            connector,
+            lacks_table: AtomicBool::new(false),
+            idle: Mutex::default(),
+            available: Semaphore::new(0),
+            census: Arc::default(),
+            is_in_doubt: AtomicBool::new(false),
+            openings: Mutex::default(),
+            probes: Mutex::default(),
+            server: Mutex::default(),
+        })
+    }
+
+    /// The first connection to be given back or opened.
+    pub(super) async fn take(self: &Arc<Self>) -> Result<Loan<'_>> {
+        loop {
+            if self.is_in_doubt.swap(false, SeqCst) {
+                self.probe_idle();
+            }
+            let permit = match self.available.try_acquire() {
+                Ok(permit) => permit,
+                Err(_) => tokio::select! {
+                    biased;
+                    permit = self.available.acquire() => permit.map_err(|_| Error::closed())?,
+                    error = self.keep_opening() => return Err(error),
+                },
+            };
+            permit.forget();
+            let pooled = lock(&self.idle).pop();
+            if let Some(pooled) = pooled.filter(|pooled| self.is_current(&pooled.examined)) {
+                return Ok(Loan { pooled, doubt: DoubtOnDrop(self) });
+            }
+        }
+    }
+
+    /// Has each idle connection prove that it works before it is used again.
+    pub(super) fn doubt(&self) {
+        self.is_in_doubt.store(true, SeqCst);
+    }
+
+    pub(super) async fn close(&self) {
+        self.available.close();
+        lock(&self.openings).clear();
+        lock(&self.probes).abort_all();
+        let idle = std::mem::take(&mut *lock(&self.idle));
+        for pooled in idle {
+            pooled.examined.connection.end().await;
+        }
+    }
+
+    fn connections(&self) -> usize {
+        Arc::strong_count(&self.census) - 1
+    }
+
+    fn is_current(&self, examined: &Examined) -> bool {
+        let Fitness { server, obstacle, .. } = &examined.fitness;
+        examined.connection.is_usable()
+            && (server.is_empty() || obstacle.is_some() || *server == *lock(&self.server))
+    }
+
+    /// Where there is no room, the connection that has been idle the longest makes some.
+    fn put(&self, pooled: Pooled) {
+        let mut idle = lock(&self.idle);
+        if self.available.is_closed() {
+            return;
+        }
+        idle.push(pooled);
+        if idle.len() > MOST_KEPT {
+            idle.remove(0);
+        } else {
+            self.available.add_permits(1);
+        }
+    }
+
+    fn probe_idle(self: &Arc<Self>) {
+        let mut probes = lock(&self.probes);
+        while probes.try_join_next().is_some() {}
+        let mut idle = lock(&self.idle);
+        let unclaimed = self.available.forget_permits(MOST_KEPT).min(idle.len());
+        for mut pooled in idle.drain(..unclaimed) {
+            let pool = Arc::downgrade(self);
+            probes.spawn(async move {
+                let probe = pooled.examined.connection.run("SELECT 1".to_owned());
+                let works = matches!(tokio::time::timeout(PATIENCE, probe).await, Ok(Ok(_)));
+                if let Some(pool) = pool.upgrade().filter(|_| works) {
+                    pool.put(pooled);
+                }
+            });
+        }
+    }
+
+    /// Ends only when a connection cannot be opened, and there is no other to wait for.
+    async fn keep_opening(self: &Arc<Self>) -> Error {
+        loop {
+            match self.opening().await {
+                Ok(()) => {}
+                Err(error) if self.connections() == 0 => return error,
+                Err(error) if error.kind() == ErrorKind::Incompatible => return error,
+                Err(_) => tokio::time::sleep(REFUSED_PAUSE).await,
+            }
+        }
+    }
+
+    /// The outcome of a recent opening, or of a new one. The oldest that is under way is kept
+    /// beside it, since the server may only be slow.
+    fn opening(self: &Arc<Self>) -> Shared<BoxFuture<'static, Result<()>>> {
+        let is_recent = |opening: &Opening| opening.started.elapsed() < OPENING_INTERVAL;
+        // A client that can work without it spares a full server more attempts for a while.
+        let was_refused = |opening: &Opening| {
+            self.connections() > 0 && matches!(opening.outcome.peek(), Some(Err(_)))
+        };
+        let mut openings = lock(&self.openings);
+        openings.retain(|it| !it.task.is_finished() || (is_recent(it) && was_refused(it)));
+        if let Some(newest) = openings.last().filter(|newest| is_recent(newest)) {
+            return newest.outcome.clone();
+        }
+        let (pool, connector) = (Arc::downgrade(self), self.connector.clone());
+        let task = tokio::spawn(async move {
+            let examined = within(OPENING, Examined::open(connector.as_ref())).await?;
+            let pool = pool.upgrade().ok_or_else(Error::closed)?;
+            // A standby that the address led to for a moment must not draw the others away.
+            if examined.fitness.obstacle.is_none() && !examined.fitness.server.is_empty() {
+                lock(&pool.server).clone_from(&examined.fitness.server);
+            }
+            pool.put(Pooled { examined, _census: pool.census.clone() });
+            Ok(())
+        });
+        let abort = task.abort_handle();
+        let outcome = task.map(|ended| match ended {
+            // A newer opening has replaced it, and its calls turn to that.
+            Err(error) if error.is_cancelled() => Ok(()),
+            ended => ended.unwrap_or_else(|_| Err(Error::unreachable("the driver panicked"))),
+        });
+        let outcome = outcome.boxed().shared();
+        openings.truncate(1);
+        openings.push(Opening { started: Instant::now(), outcome: outcome.clone(), task: abort });
+        outcome
+    }
+}
+
+impl Loan<'_> {
+    pub(super) fn examined(&mut self) -> &mut Examined {
+        &mut self.pooled.examined
+    }
+
+    pub(super) fn give_back(self) {
+        self.doubt.0.put(self.pooled);
+        std::mem::forget(self.doubt);
+    }
+}
+
+impl Drop for DoubtOnDrop<'_> {
+    fn drop(&mut self) {
+        self.0.doubt();
+    }
+}
+
+impl Drop for Opening {
+    fn drop(&mut self) {
+        self.task.abort();
+    }
+}
