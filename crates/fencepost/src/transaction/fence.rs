@@ -1,6 +1,6 @@
 //! The check that makes a database refuse a stale holder.
 
-use super::driver::SqlTransaction;
+use super::drivers::sqlx_09::SqlTransaction;
 use super::schema::FENCES;
 use super::session::Session;
 use super::upsert::{Purpose, Upsert};

@@ -8,7 +8,7 @@ use std::time::Duration;
 use futures_util::future::BoxFuture;
 
 use super::dialect::Dialect;
-use super::driver::SqlTransaction;
+use super::drivers::sqlx_09::SqlTransaction;
 use super::schema::ROW_LOCKS;
 use super::session::Session;
 use super::upsert::{Purpose, Upsert};

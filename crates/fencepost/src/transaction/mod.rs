@@ -64,19 +64,19 @@
 
 mod abandon;
 mod dialect;
-mod driver;
+mod drivers;
 mod engine;
 mod fence;
 mod lock;
 mod once;
+mod prune;
 mod savepoint;
 mod schemas;
 mod session;
-mod upkeep;
 mod upsert;
 
 pub(crate) use crate::sql::transaction_tables as schema;
-pub use driver::{SqlDatabase, SqlPool, SqlTransaction, should_retry};
+pub use drivers::sqlx_09::{SqlDatabase, SqlPool, SqlTransaction, should_retry};
 pub use lock::{Lock, lock, try_lock};
 pub use once::{Once, once};
-pub use upkeep::{create_tables, prune};
+pub use prune::{create_tables, prune};

@@ -7,11 +7,11 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::dialect::Dialect;
-use super::driver::{Connected, SqlDatabase, SqlTransaction};
+use super::drivers::sqlx_09::{Connected, SqlDatabase, SqlTransaction};
+use super::prune;
 use super::savepoint::Savepoint;
 use super::schema::{FORMAT, ONCE};
 use super::session::Session;
-use super::upkeep;
 use super::upsert::{Purpose, Upsert};
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::lock::request::unless_busy;
@@ -227,8 +227,7 @@ impl Claim {
         let session = savepoint.tx.session();
         let (dialect, attempt) = (session.dialect(), self.attempt);
         if attempt.is_multiple_of(SWEEP_EVERY.into())
-            && let Err(failure) =
-                upkeep::remove_expired(session, usize::from(SWEEP_EVERY) * 4).await
+            && let Err(failure) = prune::remove_expired(session, usize::from(SWEEP_EVERY) * 4).await
         {
             let ended = savepoint.undo().await;
             return Err(ended.err().unwrap_or(failure).about(&self.key));

@@ -2,7 +2,7 @@
 
 use super::abandon;
 use super::dialect::Dialect;
-use super::driver::SqlTransaction;
+use super::drivers::sqlx_09::SqlTransaction;
 use super::session::{Cause, Failure};
 
 /// Dropping it undoes all that was done since it began, and nothing from before.

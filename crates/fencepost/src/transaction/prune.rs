@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::dialect::Dialect;
-use super::driver::SqlPool;
+use super::drivers::sqlx_09::SqlPool;
 use super::schema::{FENCES, FORMAT, ONCE, ROW_LOCKS};
 use super::session::{Cause, Failure, Session};
 use super::{engine, schemas};

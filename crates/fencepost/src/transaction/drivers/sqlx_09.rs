@@ -6,9 +6,9 @@ use sqlx::error::DatabaseError;
 use sqlx::{AssertSqlSafe, Either, Row};
 use sqlx_core::transaction::TransactionManager;
 
-use super::dialect::Dialect;
-use super::session::{Cause, Failure, Reply, Session};
 use crate::base::error::Retryable;
+use crate::transaction::dialect::Dialect;
+use crate::transaction::session::{Cause, Failure, Reply, Session};
 
 /// An sqlx 0.9 `Transaction` on one of the [`SqlDatabase`]s. It cannot be implemented elsewhere.
 pub trait SqlTransaction: Connected {
