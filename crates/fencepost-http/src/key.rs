@@ -121,7 +121,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::seeded())]
+        #![proptest_config(testkit::seeded())]
 
         #[test]
         fn any_header_is_refused_or_gives_a_printable_key(

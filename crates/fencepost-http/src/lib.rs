@@ -55,10 +55,3 @@ pub use exchange::SafeToRetry;
 pub use key::{IdempotencyKey, scope};
 pub use layer::{Idempotency, IdempotencyLayer};
 pub use settle::settle;
-
-/// The same cases on every run.
-#[cfg(test)]
-fn seeded() -> proptest::test_runner::Config {
-    let rng_seed = proptest::test_runner::RngSeed::Fixed(1);
-    proptest::test_runner::Config { rng_seed, failure_persistence: None, ..Default::default() }
-}

@@ -133,7 +133,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::seeded())]
+        #![proptest_config(testkit::seeded())]
 
         #[test]
         fn a_response_comes_back_as_it_was_but_for_its_cookies(
