@@ -1,4 +1,4 @@
-//! The stored form of a response, which `docs/manual/http.md` describes.
+//! The stored form of a response, which `docs/formats/http.md` describes.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use http::header::CONNECTION;
