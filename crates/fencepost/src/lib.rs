@@ -91,7 +91,6 @@ pub mod once;
 mod simulation;
 mod sql;
 mod store;
-#[cfg(feature = "_sql")]
 pub mod transaction;
 
 pub use base::diagnosis::{Diagnosis, Finding, Severity};
@@ -114,8 +113,8 @@ pub use lock::semaphore::Semaphore;
 pub use lock::stamp::Stamp;
 pub use once::Outcome;
 pub use sql::dialect::SqlDialect;
-pub use sql::schema::schema;
 pub use store::memory::MemoryStore;
+pub use transaction::tables::schema;
 
 #[cfg(all(doctest, feature = "redis", feature = "postgres"))]
 #[doc = include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/", env!("CARGO_PKG_README")))]

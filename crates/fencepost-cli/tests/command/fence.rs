@@ -5,9 +5,9 @@ use testkit::sql::{Postgres, Server, Settings};
 
 use crate::host::Host;
 
-/// The block of docs/manual/transactions.md that starts with this line.
+/// The block of docs/formats/transactions.md that starts with this line.
 fn documented(first_line: &str) -> &'static str {
-    let page = include_str!("../../../../docs/manual/transactions.md");
+    let page = include_str!("../../../../docs/formats/transactions.md");
     let block = &page[page.find(&format!("\n{first_line}\n")).unwrap()..];
     block.split("```").next().unwrap()
 }

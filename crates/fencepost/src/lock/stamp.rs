@@ -56,7 +56,7 @@ impl Held {
     /// [`Invalid`](crate::ErrorKind::Invalid) for a shared guard, whose token orders nothing, and
     /// [`Lost`](crate::ErrorKind::Lost) if the guard knows itself lost.
     pub fn stamp(&self) -> Result<Stamp> {
-        let (full_name, name) = (self.full_name(), self.fence_name());
+        let (full_name, name) = (self.full_name(), self.name());
         if !self.is_exclusive() {
             let message = format!(
                 "lock {full_name} is held together with others, and only an exclusive guard can fence"
@@ -224,7 +224,7 @@ mod tests {
         for name in ["stöck", "/locks/a"] {
             let guard = client.mutex(name).lock().await.unwrap();
             let (held, stamp) = (guard.held(), guard.stamp().unwrap());
-            assert_eq!(stamp.full_name().as_str(), held.fence_name());
+            assert_eq!((stamp.name(), stamp.full_name().as_str()), (name, held.fence_name()));
             assert_eq!((stamp.issuer(), stamp.token()), ("memory", held.token()));
             guard.release().await.unwrap();
             assert_eq!(held.stamp().unwrap_err().kind(), ErrorKind::Lost);

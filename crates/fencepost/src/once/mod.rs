@@ -47,7 +47,6 @@ pub use self::interrupted::Interrupted;
 pub use self::record::{Record, State};
 pub(crate) use self::{
     body::RecordBody,
-    body::RecordBody as Entry,
     key::{Fingerprint, Key, check_keep},
 };
 

@@ -7,14 +7,11 @@ use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 
-use super::dialect::Dialect;
-use super::drivers::sqlx_09::SqlTransaction;
-use super::schema::ROW_LOCKS;
-use super::session::Session;
-use super::upsert::{Purpose, Upsert};
+use super::session::{Session, SqlTransaction};
+use super::upsert::{Limits, Upsert};
 use crate::base::error::Result;
 use crate::base::name::{Name, Namespace};
-use crate::lock::request::unless_busy;
+use crate::base::wait::unless_busy;
 
 /// Locks `name` until the transaction commits or rolls back, so it cannot be released too early.
 ///
@@ -87,26 +84,15 @@ impl fmt::Debug for Lock<'_> {
     }
 }
 
-/// Changing the row, and not just locking it, is what lets the database refuse a later transaction
-/// whose snapshot lacks this one's writes.
-pub(super) fn row(dialect: Dialect, name: &str) -> Upsert {
-    Upsert {
-        purpose: Purpose::Lock,
-        table: ROW_LOCKS,
-        name: dialect.bytes(name),
-        constant: Vec::new(),
-        changing: vec![("used_ms", dialect.now().into())],
-        only_if: "true".into(),
-        proof: "true".into(),
-    }
-}
-
 async fn take(session: &mut dyn Session, name: Name, timeout: Option<Duration>) -> Result<()> {
-    let upsert = row(session.dialect(), name.as_str());
+    let dialect = session.dialect();
+    let upsert = Upsert::row_lock(dialect, dialect.bytes(name.as_str()));
     let subject = format!("row lock {name}");
-    if !upsert.apply(session, timeout).await.map_err(|failure| failure.about(&subject))? {
+    match upsert.apply(session, Limits::waiting(timeout)).await {
+        Ok(true) => Ok(()),
         // Only a foreign format keeps the row from being written, and this reports it.
-        upsert.obstacle(session, "used_ms", &subject).await?;
+        Ok(false) => upsert.obstacle(session, &["used_ms"], &subject).await.map(drop),
+        Err(failure) => Err(failure.about(&subject)),
     }
-    Ok(())
+    .map_err(|error| error.about(name.as_str()))
 }

@@ -1,5 +1,7 @@
-//! Row locks, fencing and run-once inside your own sqlx transaction, on PostgreSQL, MySQL and
-//! SQLite.
+//! Row locks, fencing and run-once inside your own transaction, on PostgreSQL, MySQL and SQLite.
+//!
+//! The calls take sqlx's transactions as they are, and those of any other driver through
+//! [`SqlDriver`].
 //!
 //! | | Use it when |
 //! |---|---|
@@ -56,27 +58,34 @@
 //!
 //! Call [`create_tables`] at start-up, or put [`schema`](crate::schema()) in your migrations.
 //! Otherwise PostgreSQL and SQLite make the tables inside the first transaction that needs them,
-//! and others wait for it to end. MySQL cannot without committing, so there the call fails.
+//! and others wait 5 seconds for it to end. MySQL cannot without committing, so there the call fails.
 //!
 //! A call is [`Refused`](crate::ErrorKind::Refused), with the remedy, if the tables could not
 //! exclude anyone: on MySQL if they are not InnoDB, and on PostgreSQL if the database has them in
 //! another schema than the one that the session's search path leads to.
 
 mod abandon;
-mod dialect;
+mod claim;
 mod drivers;
 mod engine;
+mod failure;
 mod fence;
+mod floor;
 mod lock;
 mod once;
 mod prune;
+mod routine;
 mod savepoint;
 mod schemas;
 mod session;
+pub(crate) mod tables;
 mod upsert;
 
-pub(crate) use crate::sql::transaction_tables as schema;
-pub use drivers::sqlx_09::{SqlDatabase, SqlPool, SqlTransaction, should_retry};
+pub use drivers::other::{DriverTransaction, SqlDriver, SqlError};
+pub use failure::should_retry;
+pub use fence::Fence;
 pub use lock::{Lock, lock, try_lock};
 pub use once::{Once, once};
-pub use prune::{create_tables, prune};
+pub use prune::{prune, prune_fences};
+pub use session::{SqlDatabase, SqlPool, SqlTransaction};
+pub use tables::create_tables;

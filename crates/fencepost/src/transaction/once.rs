@@ -6,19 +6,12 @@ use std::time::Duration;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::dialect::Dialect;
-use super::drivers::sqlx_09::{Connected, SqlDatabase, SqlTransaction};
-use super::prune;
+use super::claim::Claim;
 use super::savepoint::Savepoint;
-use super::schema::{FORMAT, ONCE};
-use super::session::Session;
-use super::upsert::{Purpose, Upsert};
+use super::session::{HasSession, SqlDatabase, SqlTransaction};
 use crate::base::error::{Error, ErrorKind, Result};
-use crate::lock::request::unless_busy;
-use crate::once::{Entry, Fingerprint, Key, Outcome, check_keep};
-
-/// One run in this many also removes expired records, up to four times as many.
-const SWEEP_EVERY: u16 = 16;
+use crate::base::wait::unless_busy;
+use crate::once::{Fingerprint, Key, Outcome, Record, check_keep};
 
 /// The `keep` of a record that is never to expire, over 100 million years. Expiries still rise
 /// with time, so new records stay clear of the end of the index that a sweep locks on MySQL.
@@ -58,16 +51,6 @@ struct Settings {
     fingerprint: Option<Result<Fingerprint>>,
     keep: Option<Duration>,
     timeout: Option<Duration>,
-}
-
-/// One attempt at a key, with its settings checked.
-struct Claim {
-    key: Key,
-    fingerprint: Option<Fingerprint>,
-    keep: Duration,
-    timeout: Option<Duration>,
-    /// Tells this attempt's row from any other's.
-    attempt: u64,
 }
 
 impl<DB: SqlDatabase> Once<'_, '_, DB> {
@@ -138,6 +121,35 @@ impl<DB: SqlDatabase> Once<'_, '_, DB> {
         unless_busy(outcome)?.transpose()
     }
 
+    /// The key's record as this transaction sees it, whatever its fingerprint. `None` if the work
+    /// has not run, has not committed, or ran too long ago. A run that is without a result, as
+    /// from inside itself, is [`Interrupted`](crate::once::State::Interrupted).
+    ///
+    /// It is a plain read, which writes nothing and takes the transaction's snapshot.
+    ///
+    /// # Cancel safety
+    ///
+    /// It changes nothing, so it can be dropped at any point.
+    pub async fn record(self) -> Result<Option<Record>> {
+        self.settings.claim()?.look(self.tx.session()).await
+    }
+
+    /// Removes the key's record, so that the next caller runs the work afresh, and says whether
+    /// there was one. It waits for another transaction that has the key, as long as
+    /// [`timeout`](Self::timeout) allows. Nothing is final until you commit.
+    ///
+    /// # Cancel safety
+    ///
+    /// If the future is dropped, the transaction may or may not have removed the record.
+    pub async fn forget(self) -> Result<bool> {
+        let claim = self.settings.claim()?;
+        let mut savepoint = Savepoint::begin(self.tx).await.map_err(|it| it.about(&claim.key))?;
+        match claim.take(savepoint.tx.session()).await {
+            Ok(Some(_)) => claim.remove(&mut savepoint).await.map(|()| true),
+            taken => undo(&mut savepoint, &claim.key, taken.map(|_| false)).await,
+        }
+    }
+
     /// The inner error is the work's.
     async fn attempt<F, T, E>(self, work: F) -> Result<Result<Outcome<T>, E>>
     where
@@ -145,13 +157,12 @@ impl<DB: SqlDatabase> Once<'_, '_, DB> {
         T: Serialize + DeserializeOwned,
     {
         let claim = self.settings.claim()?;
-        let key = &claim.key;
-        let savepoint = Savepoint::begin(self.tx).await.map_err(|failure| failure.about(key))?;
-        let undone = match claim.stake(savepoint.tx.session()).await {
+        let mut savepoint = Savepoint::begin(self.tx).await.map_err(|it| it.about(&claim.key))?;
+        let outcome = match claim.take(savepoint.tx.session()).await {
             Ok(None) => match work(savepoint.tx).await {
                 Ok(value) => {
-                    let (entry, kept) = Entry::finished(key, claim.fingerprint.clone(), &value);
-                    claim.complete(savepoint, entry).await?;
+                    let (body, kept) = claim.encode(&value);
+                    claim.complete(&mut savepoint, body).await?;
                     return kept.map(|()| Ok(Outcome::Ran(value)));
                 }
                 Err(error) => Ok(Err(error)),
@@ -159,16 +170,25 @@ impl<DB: SqlDatabase> Once<'_, '_, DB> {
             Ok(Some(body)) => claim.replay(&body).map(|value| Ok(Outcome::Replayed(value))),
             Err(error) => Err(error),
         };
-        let ended = savepoint.undo().await;
-        // The end of the transaction outranks all but an error that reports it, with its cause.
-        let is_reported = undone.as_ref().is_err_and(|error| {
-            matches!(error.kind(), ErrorKind::RetryTransaction | ErrorKind::Unreachable)
-        });
-        if !is_reported {
-            ended.map_err(|failure| failure.about(key))?;
-        }
-        undone
+        undo(&mut savepoint, &claim.key, outcome).await
     }
+}
+
+/// Takes back all that a call has written, and gives its `outcome`.
+async fn undo<T>(
+    savepoint: &mut Savepoint<'_, impl SqlTransaction>,
+    key: &Key,
+    outcome: Result<T>,
+) -> Result<T> {
+    let undone = savepoint.undo().await;
+    // The end of the transaction outranks all but an error that reports it, with its cause.
+    let is_reported = outcome.as_ref().is_err_and(|error| {
+        matches!(error.kind(), ErrorKind::RetryTransaction | ErrorKind::Unreachable)
+    });
+    if !is_reported {
+        undone.map_err(|failure| failure.about(key))?;
+    }
+    outcome
 }
 
 impl Settings {
@@ -180,78 +200,6 @@ impl Settings {
         })?;
         let attempt = random >> 1;
         Ok(Claim { key: key?, fingerprint: fingerprint.transpose()?, keep, timeout, attempt })
-    }
-}
-
-impl Claim {
-    /// Takes the key's row, or gives the body of the live record in it.
-    async fn stake(&self, session: &mut dyn Session) -> Result<Option<Vec<u8>>> {
-        let dialect = session.dialect();
-        let upsert = Upsert {
-            purpose: Purpose::Claim,
-            table: ONCE,
-            name: dialect.bytes(self.key.digest()),
-            constant: Vec::new(),
-            changing: vec![
-                ("attempt", self.attempt.to_string()),
-                ("body", "NULL".into()),
-                ("expires_ms", self.expiry(dialect)),
-            ],
-            only_if: format!("{ONCE}.expires_ms <= {}", dialect.now()),
-            proof: format!("attempt = {}", self.attempt),
-        };
-        if upsert.apply(session, self.timeout).await.map_err(|failure| failure.about(&self.key))? {
-            return Ok(None);
-        }
-        let body = upsert.obstacle(session, &dialect.hex("body"), &self.key).await?;
-        Ok(Some(hex::decode(body).unwrap_or_default()))
-    }
-
-    fn replay<T: DeserializeOwned>(&self, body: &[u8]) -> Result<T> {
-        let key = &self.key;
-        let entry = (!body.is_empty()).then(|| Entry::decode(key, body)).transpose()?;
-        let result = entry.map(|entry| entry.replay(key, self.fingerprint.as_ref())).transpose()?;
-        result.flatten().ok_or_else(|| {
-            let message = format!(
-                "{key} has a run without a result: either this call is inside that run, or its \
-                 work committed the transaction midway, as any DDL does on MySQL"
-            );
-            Error::new(ErrorKind::OutcomeUnknown, message)
-        })
-    }
-
-    async fn complete<T>(&self, savepoint: Savepoint<'_, T>, entry: Entry) -> Result<()>
-    where
-        T: SqlTransaction,
-    {
-        let session = savepoint.tx.session();
-        let (dialect, attempt) = (session.dialect(), self.attempt);
-        if attempt.is_multiple_of(SWEEP_EVERY.into())
-            && let Err(failure) = prune::remove_expired(session, usize::from(SWEEP_EVERY) * 4).await
-        {
-            let ended = savepoint.undo().await;
-            return Err(ended.err().unwrap_or(failure).about(&self.key));
-        }
-        let (name, body) = (dialect.bytes(self.key.digest()), dialect.bytes(entry.encode()));
-        let expiry = self.expiry(dialect);
-        let completion = if dialect == Dialect::Postgres {
-            // An UPDATE counts as a read, and at SERIALIZABLE it would make neighbouring keys conflict.
-            format!(
-                "INSERT INTO {ONCE} (name, format, attempt, body, expires_ms) \
-                 VALUES ({name}, {FORMAT}, {attempt}, {body}, {expiry}) ON CONFLICT (name) \
-                 DO UPDATE SET body = excluded.body, expires_ms = excluded.expires_ms"
-            )
-        } else {
-            format!(
-                "UPDATE {ONCE} SET body = {body}, expires_ms = {expiry} \
-                 WHERE name = {name} AND attempt = {attempt}"
-            )
-        };
-        savepoint.keep(completion).await.map_err(|failure| failure.about(&self.key))
-    }
-
-    fn expiry(&self, dialect: Dialect) -> String {
-        format!("{} + {}", dialect.now(), self.keep.as_millis())
     }
 }
 

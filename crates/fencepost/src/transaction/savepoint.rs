@@ -1,75 +1,56 @@
 //! A savepoint that is sound wherever its future is dropped.
 
 use super::abandon;
-use super::dialect::Dialect;
-use super::drivers::sqlx_09::SqlTransaction;
-use super::session::{Cause, Failure};
+use super::failure::Failure;
+use super::session::SqlTransaction;
+use crate::sql::fault::Fault;
 
-/// Dropping it undoes all that was done since it began, and nothing from before.
+/// If it is dropped, nothing that was done since it began can commit.
 pub(super) struct Savepoint<'t, T: SqlTransaction> {
     pub tx: &'t mut T,
-    /// The driver's depth inside it. `None` once it has ended.
-    depth: Option<usize>,
-    /// As the driver names it.
-    name: String,
+    /// Its depth, until it has ended.
+    open: Option<usize>,
 }
 
 impl<'t, T: SqlTransaction> Savepoint<'t, T> {
     pub(super) async fn begin(tx: &'t mut T) -> Result<Self, Failure> {
-        tx.session().push().await?;
-        let depth = tx.session().depth();
-        let name = format!("_sqlx_savepoint_{}", depth.saturating_sub(1));
-        let this = Self { tx, depth: Some(depth), name };
-        // On SQLite the driver begins a new transaction if the caller's has been rolled back.
-        if depth < 2 {
-            return Err(Failure::new(Cause::Conflict, "the database has ended the transaction"));
-        }
-        Ok(this)
+        let open = Some(tx.session().begin_savepoint().await?);
+        Ok(Self { tx, open })
     }
 
     /// Runs `last`, and makes it and all before it part of the caller's transaction.
-    pub(super) async fn keep(mut self, last: String) -> Result<(), Failure> {
-        let (session, name) = (self.tx.session(), &self.name);
-        if session.dialect() == Dialect::Sqlite {
-            session.run(last).await?;
-            // If its release is dropped, the driver ignores the next rollback. That must be ours,
-            // whatever the depth is by then, and not the caller's.
-            self.depth = Some(0);
-            session.pop().await?;
-            self.depth = None;
-            return Ok(());
-        }
-        // A plain release could be under way when this is dropped, and the rollback that follows
-        // would then fail. Moving the savepoint past the work leaves one to roll back to.
-        let moved =
-            session.run(format!("{last}; RELEASE SAVEPOINT {name}; SAVEPOINT {name}")).await;
-        let ended = self.undo().await;
-        ended.and(moved.map(drop))
+    pub(super) async fn keep(&mut self, last: String) -> Result<(), Failure> {
+        let kept = self.tx.session().keep_savepoint(&mut self.open, last).await;
+        self.drop_if_open();
+        self.checked(kept).await
     }
 
     /// Rolls back to the savepoint, and lets go of it.
-    pub(super) async fn undo(mut self) -> Result<(), Failure> {
-        self.unwind();
-        let session = self.tx.session();
-        match session.run(format!("RELEASE SAVEPOINT {}", self.name)).await {
-            Err(failure) if failure.cause == Cause::Conflict => {
-                Err(abandon::ended(session, failure).await)
+    pub(super) async fn undo(&mut self) -> Result<(), Failure> {
+        let Some(depth) = self.open.take() else { return Ok(()) };
+        let undone = self.tx.session().undo_savepoint(depth).await;
+        self.checked(undone).await
+    }
+
+    /// A savepoint that is missing shows that the whole transaction has ended.
+    async fn checked(&mut self, outcome: Result<(), Failure>) -> Result<(), Failure> {
+        match outcome {
+            Err(failure) if failure.fault == Fault::Conflict => {
+                Err(abandon::ended(self.tx.session(), failure).await)
             }
-            outcome => outcome.map(drop),
+            outcome => outcome,
         }
     }
 
-    fn unwind(&mut self) {
-        let session = self.tx.session();
-        // A lesser depth means that something inside has unwound it already.
-        if self.depth.take().is_some_and(|depth| session.depth() >= depth) {
-            session.unwind();
+    fn drop_if_open(&mut self) {
+        if let Some(depth) = self.open.take() {
+            self.tx.session().drop_savepoint(depth);
         }
     }
 }
 
 impl<T: SqlTransaction> Drop for Savepoint<'_, T> {
     fn drop(&mut self) {
-        self.unwind();
+        self.drop_if_open();
     }
 }

@@ -1,108 +1,88 @@
-//! What this module needs of a database connection, with none of sqlx's types in sight.
-
-use std::fmt::Display;
+//! What the rest of this module needs of a connection, and the traits by which callers lend one.
+//!
+//! Everything outside `drivers/` does no I/O and needs no runtime. It hands a [`Session`] single
+//! statements with no parameters, and reads text back.
 
 use futures_util::future::BoxFuture;
 
-use super::dialect::Dialect;
-use crate::base::error::{Error, ErrorKind};
+use super::failure::Failure;
+use crate::sql::dialect::SqlDialect;
+
+/// An sqlx 0.9 `Transaction`, or a [`DriverTransaction`](super::DriverTransaction) of any other
+/// driver. It cannot be implemented elsewhere.
+pub trait SqlTransaction: HasSession {
+    /// Its database.
+    type Database: SqlDatabase;
+}
+
+/// An sqlx 0.9 `Pool` of one of the [`SqlDatabase`]s. It cannot be implemented elsewhere.
+pub trait SqlPool: Pool {}
+
+/// sqlx 0.9's `Postgres`, `MySql` and `Sqlite`, with this crate's features `postgres`, `mysql` and
+/// `local`, and each [`SqlDriver`](super::SqlDriver). It cannot be implemented elsewhere.
+pub trait SqlDatabase: Sealed + 'static {
+    /// Its transactions.
+    type Transaction<'c>: SqlTransaction;
+}
+
+pub trait Sealed {}
+
+pub trait HasSession: Send {
+    fn session(&mut self) -> &mut dyn Session;
+}
+
+pub trait Pool: Sync {
+    /// A connection outside any transaction. It sends each list of statements as one message,
+    /// which PostgreSQL runs as one transaction.
+    fn connection(&self) -> Reply<'_, Box<dyn HasSession>>;
+}
+
+/// Fails with a conflict outside a transaction, on PostgreSQL and MySQL.
+pub(super) const PROBE: &[&str] =
+    &["SAVEPOINT fencepost_probe", "RELEASE SAVEPOINT fencepost_probe"];
+
+/// Goes first in a message on a [`Pool`]'s connection to PostgreSQL, whose default may be higher.
+pub(super) const READ_COMMITTED: &str = "SET TRANSACTION ISOLATION LEVEL READ COMMITTED";
+
+pub(super) type Reply<'a, T> = BoxFuture<'a, Result<T, Failure>>;
 
 /// One of the caller's connections.
 pub trait Session: Send {
-    fn dialect(&self) -> Dialect;
+    fn dialect(&self) -> SqlDialect;
 
-    /// Sends one or more statements as one message. Nothing is prepared, so that it works through
-    /// poolers and leaves the caller's statement cache alone.
-    fn run(&mut self, sql: String) -> BoxFuture<'_, Result<Reply, Failure>>;
+    /// Runs statements in order until one fails, and gives the first column of all their rows.
+    /// None depends on the reply to another, so a driver may send them as one message.
+    fn run(&mut self, statements: Vec<String>) -> Reply<'_, Vec<String>>;
 
-    /// How many transactions and savepoints the driver believes to be open.
-    fn depth(&self) -> usize;
+    /// Sets a savepoint, and gives its depth. Dropping the future leaves none to end.
+    fn begin_savepoint(&mut self) -> Reply<'_, usize>;
 
-    /// Opens a savepoint that the driver counts. Dropping the future leaves the count as it was.
-    fn push(&mut self) -> BoxFuture<'_, Result<(), Failure>>;
+    /// Runs `last`, and releases the savepoint at the depth in `open`. Whatever is left in `open`,
+    /// also if the future is dropped, goes to [`drop_savepoint`](Self::drop_savepoint).
+    fn keep_savepoint<'a>(&'a mut self, open: &'a mut Option<usize>, last: String)
+    -> Reply<'a, ()>;
 
-    /// Releases that savepoint.
-    fn pop(&mut self) -> BoxFuture<'_, Result<(), Failure>>;
+    /// Rolls back to a savepoint, and releases it.
+    fn undo_savepoint(&mut self, depth: usize) -> Reply<'_, ()>;
 
-    /// Queues a rollback to that savepoint ahead of whatever is sent next, and stops counting it.
-    fn unwind(&mut self);
+    /// Sees to it, without waiting, that nothing done since the savepoint commits.
+    fn drop_savepoint(&mut self, depth: usize);
 
-    /// Has the driver turn this transaction's commit into an error. Only SQLite's can.
-    fn veto_commit(&mut self) -> BoxFuture<'_, Result<(), Failure>> {
-        Box::pin(async { Err(Failure::new(Cause::Other, "its driver has no commit hook")) })
-    }
+    /// Statements that would set again the savepoints that the driver believes to be open.
+    fn open_savepoints(&self) -> Vec<String>;
+
+    /// Has the driver fail this transaction's commit, if it can.
+    fn forbid_commit(&mut self) -> Reply<'_, ()>;
 }
 
-/// What a message returned.
-#[derive(Debug, Default)]
-pub struct Reply {
-    /// The first column of each row.
-    pub values: Vec<String>,
-    /// How many rows its statements changed.
-    pub changed: u64,
+/// Runs one statement, and gives the first column of its last row.
+pub(super) async fn query(
+    session: &mut dyn Session,
+    statement: impl Into<String>,
+) -> Result<Option<String>, Failure> {
+    Ok(session.run(vec![statement.into()]).await?.pop())
 }
 
-/// An error of the database or its driver.
-#[derive(Debug)]
-pub struct Failure {
-    pub cause: Cause,
-    pub message: String,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Cause {
-    /// The transaction lost a deadlock or a serialization check.
-    Conflict,
-    /// The wait for a row ran out.
-    Timeout,
-    /// The transaction was given up because of its fence.
-    Unfenced,
-    MissingTable,
-    OtherSchema,
-    NotInnoDb,
-    UnknownSetting,
-    Denied,
-    Disconnected,
-    Other,
-}
-
-impl Reply {
-    /// The value of the last statement that had one.
-    pub(super) fn last(&self) -> &str {
-        self.values.last().map_or("", String::as_str)
-    }
-}
-
-impl Failure {
-    pub(super) fn new(cause: Cause, message: impl Display) -> Self {
-        Self { cause, message: message.to_string() }
-    }
-
-    /// The caller's error, for a statement about `subject`.
-    pub(super) fn about(self, subject: impl Display) -> Error {
-        let Self { cause, message } = self;
-        let (kind, meaning) = match cause {
-            Cause::Timeout => (ErrorKind::Busy, "another transaction has it"),
-            Cause::Conflict => {
-                (ErrorKind::RetryTransaction, "roll the transaction back and run it again")
-            }
-            Cause::MissingTable => (
-                ErrorKind::Invalid,
-                "fencepost's tables are missing: call fencepost::transaction::create_tables \
-                 first, or run the SQL that `fencepost schema` prints",
-            ),
-            Cause::Unfenced => (ErrorKind::Lost, "a fence in this transaction was refused"),
-            Cause::OtherSchema => (
-                ErrorKind::Refused,
-                "this session would not use the same fencepost tables as others. Put their schema \
-                 on its search_path and drop any stray set or, for a set of its own, name the \
-                 schema in the URL with options=-c%20search_path%3DNAME",
-            ),
-            Cause::NotInnoDb => (ErrorKind::Refused, "only an InnoDB table can exclude others"),
-            Cause::Denied => (ErrorKind::Refused, "the database refused"),
-            Cause::Disconnected => (ErrorKind::Unreachable, "the database is unreachable"),
-            Cause::UnknownSetting | Cause::Other => (ErrorKind::Store, "the database failed"),
-        };
-        Error::new(kind, format!("{subject}: {meaning} ({message})"))
-    }
+pub(super) fn owned(statements: &[&str]) -> Vec<String> {
+    statements.iter().map(|&statement| statement.to_owned()).collect()
 }

@@ -14,3 +14,8 @@ pub(crate) const FORMAT: u32 = 1;
 pub(crate) const ROW_LOCKS: &str = "fencepost_row_locks";
 pub(crate) const FENCES: &str = "fencepost_fences";
 pub(crate) const ONCE: &str = "fencepost_once";
+
+/// The single statements of one of the scripts.
+pub(crate) fn statements(script: &str) -> Vec<String> {
+    script.split_terminator(";\n").map(str::to_owned).collect()
+}

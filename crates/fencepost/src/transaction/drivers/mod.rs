@@ -1,1 +1,5 @@
-pub(super) mod sqlx_09;
+//! The sessions that do the I/O.
+
+pub(super) mod other;
+#[cfg(feature = "_sql")]
+mod sqlx_09;

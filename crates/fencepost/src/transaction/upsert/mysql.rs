@@ -10,15 +10,19 @@
 use std::time::Duration;
 
 use super::{GRACE, Purpose, Upsert};
-use crate::transaction::session::{Cause, Failure, Session};
+use crate::sql::fault::Fault;
+use crate::transaction::failure::Failure;
+use crate::transaction::session::{Session, owned, query};
 use crate::transaction::{abandon, engine};
 
 /// Fails outside a transaction, where the row's lock would end with its statement. It counts a
 /// warning if the transaction has written to a table that cannot roll back.
-const PROBE: &str = "SAVEPOINT fencepost_probe; ROLLBACK TO SAVEPOINT fencepost_probe; \
-    SELECT @@warning_count; RELEASE SAVEPOINT fencepost_probe;";
-
-const RESTORE: &str = "/*M! DO 0 */ /*!80000 SET innodb_lock_wait_timeout = @fencepost_wait */;";
+const ROLLBACK_PROBE: &[&str] = &[
+    "SAVEPOINT fencepost_probe",
+    "ROLLBACK TO SAVEPOINT fencepost_probe",
+    "SELECT @@warning_count",
+    "RELEASE SAVEPOINT fencepost_probe",
+];
 
 pub(super) async fn apply(
     upsert: &Upsert,
@@ -29,16 +33,17 @@ pub(super) async fn apply(
         Ok(is_written) => return Ok(is_written),
         Err(failure) => failure,
     };
-    // The failure skipped the rest of the message.
-    let restore = wait.map_or("", |_| RESTORE);
-    if failure.cause != Cause::Conflict {
-        let setting = session.run(format!("{restore} SELECT @@innodb_rollback_on_timeout")).await;
-        if failure.cause != Cause::Timeout || setting?.last() != "1" {
+    // The failure skipped the rest of the statements.
+    let restore: Vec<_> = wait.map(|_| restore_limits()).into_iter().collect();
+    if failure.fault != Fault::Conflict {
+        let asking = [restore.clone(), owned(&["SELECT @@innodb_rollback_on_timeout"])].concat();
+        let setting = session.run(asking).await;
+        if !failure.is_timeout() || setting? != ["1"] {
             return Err(failure);
         }
     }
-    session.run(format!("{restore} {}", abandon::MYSQL)).await?;
-    Err(Failure { cause: Cause::Conflict, ..failure })
+    session.run([restore, owned(abandon::MYSQL)].concat()).await?;
+    Err(failure.taken_as(Fault::Conflict))
 }
 
 async fn attempt(
@@ -46,18 +51,18 @@ async fn attempt(
     session: &mut dyn Session,
     wait: Option<Duration>,
 ) -> Result<bool, Failure> {
-    let outcome = match session.run(Message { wait, is_old_mariadb: false }.of(upsert)).await {
-        Err(failure) if failure.cause == Cause::UnknownSetting => {
-            session.run(Message { wait, is_old_mariadb: true }.of(upsert)).await
+    let outcome = match session.run(Steps { wait, is_old_mariadb: false }.of(upsert)).await {
+        Err(failure) if failure.fault == Fault::UnknownSetting => {
+            session.run(Steps { wait, is_old_mariadb: true }.of(upsert)).await
         }
         outcome => outcome,
     };
     // Aria fails the probe, where MyISAM only warns.
-    if outcome.as_ref().is_err_and(|failure| failure.cause == Cause::Other) {
+    if outcome.as_ref().is_err_and(|failure| failure.fault == Fault::Other) {
         check_engine(upsert, session).await?;
     }
-    let [compared @ .., warnings, written] = &outcome?.values[..] else {
-        return Err(Failure::new(Cause::Other, "a reply is incomplete"));
+    let [compared @ .., warnings, written] = &outcome?[..] else {
+        return Err(Failure::new(Fault::Other, "a reply is incomplete"));
     };
     if warnings != "0" {
         check_engine(upsert, session).await?;
@@ -67,12 +72,12 @@ async fn attempt(
     let is_stale = match (is_claim, is_written) {
         (false, true) => differ(compared),
         (true, false) if !compared.is_empty() => {
-            differ(&session.run(versions(upsert).join("; ")).await?.values)
+            differ(&session.run(versions(upsert, "").into()).await?)
         }
         _ => false,
     };
     if is_stale {
-        return Err(Failure::new(Cause::Conflict, "its snapshot is older than the last holder"));
+        return Err(Failure::new(Fault::Conflict, "its snapshot is older than the last holder"));
     }
     Ok(is_written)
 }
@@ -82,41 +87,50 @@ async fn check_engine(upsert: &Upsert, session: &mut dyn Session) -> Result<(), 
     let outcome = engine::check(session, table).await;
     if outcome.is_err() && matches!(purpose, Purpose::Claim) {
         // No rollback would take the claim back, and its key would count as interrupted.
-        session.run(format!("DELETE FROM {table} WHERE name = {name} AND {proof}")).await?;
+        query(session, format!("DELETE FROM {table} WHERE name = {name} AND {proof}")).await?;
     }
     outcome
 }
 
-/// All that is sent for one write. Its last values are the [`PROBE`]'s count and whether the row
-/// was written. If the server cannot check the snapshot, pairs of [`versions`] come before them,
-/// or for a claim any value, if they are worth reading.
-struct Message {
+/// The statements of one write. Their last values are the [`ROLLBACK_PROBE`]'s count and whether
+/// the row was written. If the server cannot check the snapshot, pairs of [`versions`] come before
+/// them, or for a claim any value, if they are worth reading.
+struct Steps {
     wait: Option<Duration>,
     /// One without `innodb_snapshot_isolation`, which came in 10.6.18, 10.11.8 and 11.4.2.
     is_old_mariadb: bool,
 }
 
-impl Message {
-    fn of(&self, upsert: &Upsert) -> String {
+impl Steps {
+    fn of(&self, upsert: &Upsert) -> Vec<String> {
         let Upsert { table, name, .. } = upsert;
+        let settings = if self.is_old_mariadb { self.settings() } else { String::new() };
+        let lock = |upsert| format!("{settings} {}", locking(upsert));
         let comparison = match &upsert.purpose {
-            Purpose::Lock => self.comparison(upsert),
-            Purpose::Fence { counter, .. } => {
-                // Both rows are locked before the first plain read.
-                let ([lock, read], counted) = (self.steps(upsert), self.comparison(counter));
-                [lock, counted, read, self.unless_checked(&write(counter))].concat()
-            }
-            Purpose::Claim => self.unless_checked("SELECT 0 FROM DUAL WHERE @fencepost_has_read"),
+            Purpose::Lock => [&[lock(upsert)][..], &versions(upsert, "")].concat(),
+            // Both rows are locked before the first plain read.
+            Purpose::Fence { counter } => [
+                &[lock(upsert), lock(counter)][..],
+                &versions(counter, ""),
+                &versions(upsert, ""),
+                &[writing(counter)],
+            ]
+            .concat(),
+            Purpose::Claim => owned(&["SELECT 0 FROM DUAL WHERE @fencepost_has_read"]),
         };
-        let (limit, restore) = self.wait.map_or((String::new(), ""), |it| (limit(it), RESTORE));
-        let [before, after] = self.tracking();
-        format!(
-            "{limit} {before} {comparison} {} {}; {restore} {PROBE} \
-             SELECT {} FROM {table} WHERE name = {name} FOR UPDATE; {after}",
-            self.settings(),
-            write(upsert),
-            upsert.in_our_format(&upsert.proof),
-        )
+        let (before, after) = self.tracking();
+        let unless_checked =
+            |statement: String| if self.is_old_mariadb { statement } else { on_oracle(&statement) };
+
+        let mut steps: Vec<_> = self.wait.map(set_limits).into_iter().collect();
+        steps.extend(before.into_iter().chain(comparison).map(unless_checked));
+        steps.push(format!("{} {}", self.settings(), writing(upsert)));
+        steps.extend(self.wait.map(|_| restore_limits()));
+        steps.extend(owned(ROLLBACK_PROBE));
+        let proof = upsert.in_our_format(&upsert.proof);
+        steps.push(format!("SELECT {proof} FROM {table} WHERE name = {name} FOR UPDATE"));
+        steps.push(unless_checked(after));
+        steps
     }
 
     /// What goes before and after the write, to know whether the transaction may have a snapshot.
@@ -124,43 +138,21 @@ impl Message {
     /// The session's count rises with each statement on an InnoDB table, and with a savepoint once
     /// the transaction has used one. So there is no snapshot if a savepoint leaves the count as it
     /// was, or if the count is still that at the end of a call that found none.
-    fn tracking(&self) -> [String; 2] {
+    fn tracking(&self) -> ([String; 3], String) {
         let schema = if self.is_old_mariadb { "information_schema" } else { "performance_schema" };
         let count = format!(
             "(SELECT SUM(variable_value) FROM {schema}.session_status \
              WHERE variable_name IN ('Handler_commit', 'Handler_rollback', 'Handler_savepoint'))"
         );
         let before = [
-            &format!("SET @fencepost_count = {count}"),
-            "SAVEPOINT fencepost_probe",
-            &format!(
+            format!("SET @fencepost_count = {count}"),
+            "SAVEPOINT fencepost_probe".to_owned(),
+            format!(
                 "SET @fencepost_has_read = \
                  (@fencepost_count = @fencepost_unread OR @fencepost_count = {count}) IS NOT TRUE"
             ),
         ];
-        let after = format!("SET @fencepost_unread = IF(@fencepost_has_read, NULL, {count})");
-        [before.map(|it| self.unless_checked(it)).concat(), self.unless_checked(&after)]
-    }
-
-    fn comparison(&self, upsert: &Upsert) -> String {
-        self.steps(upsert).concat()
-    }
-
-    /// Locking the row without changing it, since a transaction sees its own changes, and
-    /// reading its versions.
-    fn steps(&self, upsert: &Upsert) -> [String; 2] {
-        let settings = if self.is_old_mariadb { self.settings() } else { String::new() };
-        let lock = format!("{settings} {} ON DUPLICATE KEY UPDATE name = name", upsert.insert());
-        [self.unless_checked(&lock), versions(upsert).map(|it| self.unless_checked(&it)).concat()]
-    }
-
-    /// A statement for servers that cannot check the snapshot.
-    fn unless_checked(&self, statement: &str) -> String {
-        if self.is_old_mariadb {
-            format!("{statement};")
-        } else {
-            format!("/*M! DO 0 */ /*!80000 {statement} */;")
-        }
+        (before, format!("SET @fencepost_unread = IF(@fencepost_has_read, NULL, {count})"))
     }
 
     /// Goes before a statement on MariaDB.
@@ -168,7 +160,7 @@ impl Message {
         let snapshot = (!self.is_old_mariadb).then(|| "innodb_snapshot_isolation = ON".to_owned());
         let limits = self.wait.map(|wait| {
             let whole = if wait.is_zero() { wait } else { wait.max(GRACE) }.as_secs_f64();
-            format!("innodb_lock_wait_timeout = {}, max_statement_time = {whole:.3}", seconds(wait))
+            format!("{}, max_statement_time = {whole:.3}", lock_waits(seconds(wait)))
         });
         let settings: Vec<_> = snapshot.into_iter().chain(limits).collect();
         if settings.is_empty() {
@@ -179,7 +171,7 @@ impl Message {
 }
 
 /// Servers and clusters notice only a write that changes the row, so each lock and fence does.
-fn write(upsert: &Upsert) -> String {
+pub(in crate::transaction) fn writing(upsert: &Upsert) -> String {
     let only_if = upsert.in_our_format(&upsert.only_if);
     let assignments = upsert.assignments(|column, value| {
         let value = match upsert.purpose {
@@ -199,8 +191,14 @@ fn write(upsert: &Upsert) -> String {
     format!("{insert} ON DUPLICATE KEY UPDATE {assignments}")
 }
 
+/// Locks the row without changing it, since a transaction sees its own changes.
+pub(in crate::transaction) fn locking(upsert: &Upsert) -> String {
+    format!("{} ON DUPLICATE KEY UPDATE name = name", upsert.insert())
+}
+
 /// Queries for the row's latest version, and for the one in the snapshot if there may be one.
-fn versions(upsert: &Upsert) -> [String; 2] {
+/// `into` goes after their column.
+pub(in crate::transaction) fn versions(upsert: &Upsert, into: &str) -> [String; 2] {
     let Upsert { table, name, .. } = upsert;
     let column = match upsert.purpose {
         Purpose::Lock => "used_ms",
@@ -209,7 +207,7 @@ fn versions(upsert: &Upsert) -> [String; 2] {
     };
     ["FOR UPDATE", ""].map(|way| {
         format!(
-            "SELECT COALESCE(MAX({column}), -1) FROM {table} \
+            "SELECT COALESCE(MAX({column}), -1) {into} FROM {table} \
              WHERE name = {name} AND @fencepost_has_read {way}"
         )
     })
@@ -219,12 +217,28 @@ fn differ(versions: &[String]) -> bool {
     versions.chunks(2).any(|pair| pair.first() != pair.last())
 }
 
-/// MySQL has only a session's limit.
-fn limit(wait: Duration) -> String {
-    format!(
-        "/*!80000 SET @fencepost_wait = @@innodb_lock_wait_timeout, \
-         innodb_lock_wait_timeout = {} */ /*M! DO 0 */;",
-        seconds(wait).max(1)
+fn on_oracle(statement: &str) -> String {
+    format!("/*M! DO 0 */ /*!80000 {statement} */")
+}
+
+/// The first covers a row, and the second a table that a dump or an `ALTER` has locked.
+fn lock_waits(seconds: u128) -> String {
+    format!("innodb_lock_wait_timeout = {seconds}, lock_wait_timeout = {seconds}")
+}
+
+/// MySQL has only a session's limits.
+fn set_limits(wait: Duration) -> String {
+    on_oracle(&format!(
+        "SET @fencepost_row_wait = @@innodb_lock_wait_timeout, \
+         @fencepost_table_wait = @@lock_wait_timeout, {}",
+        lock_waits(seconds(wait).max(1))
+    ))
+}
+
+fn restore_limits() -> String {
+    on_oracle(
+        "SET innodb_lock_wait_timeout = @fencepost_row_wait, \
+         lock_wait_timeout = @fencepost_table_wait",
     )
 }
 

@@ -1,14 +1,14 @@
-//! Writes on PostgreSQL, where any failed statement would abort the caller's transaction.
+//! Statements on PostgreSQL, where any that failed would abort the caller's transaction.
 
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use futures_util::future::BoxFuture;
-
-use super::GRACE;
-use crate::transaction::dialect::Dialect;
+use super::{GRACE, LONGEST_WAIT, Limits};
+use crate::sql::dialect::SqlDialect;
+use crate::sql::fault::Fault;
+use crate::transaction::failure::Failure;
 use crate::transaction::schemas;
-use crate::transaction::session::{Cause, Failure, Session};
+use crate::transaction::session::{PROBE, Session, owned};
 
 /// Zero would mean no limit, and the limit also covers short internal waits, as for a file to grow.
 const SHORTEST_WAIT: Duration = Duration::from_millis(20);
@@ -17,9 +17,9 @@ const SHORTEST_WAIT: Duration = Duration::from_millis(20);
 ///
 /// The server does the recovery, so a caller who stops waiting cannot leave it half done. The
 /// text is constant, or each call would be a new entry in `pg_stat_statements`.
-static SHIELD: LazyLock<String> = LazyLock::new(|| {
+static SUBTRANSACTION: LazyLock<String> = LazyLock::new(|| {
     format!(
-        "DO $shield$ DECLARE outcome text; BEGIN
+        "DO $run$ DECLARE outcome text; BEGIN
     BEGIN
         {};
         EXECUTE current_setting('fencepost.statement');
@@ -30,43 +30,47 @@ static SHIELD: LazyLock<String> = LazyLock::new(|| {
     PERFORM set_config('fencepost.outcome', outcome, true),
         set_config('lock_timeout', current_setting('fencepost.lock_timeout'), true),
         set_config('statement_timeout', current_setting('fencepost.statement_timeout'), true);
-END $shield$",
+END $run$",
         schemas::check()
     )
 });
 
-/// Whether `statement` changed a row.
-pub(super) fn write(
+/// Whether `statement` changed a row. Its failure leaves the transaction as it was.
+pub(in crate::transaction) async fn run(
     session: &mut dyn Session,
-    statement: String,
-    wait: Option<Duration>,
-) -> BoxFuture<'_, Result<bool, Failure>> {
-    // `lock_timeout` starts afresh for each transaction that gets the row first.
-    let limits = wait.map_or(String::new(), |wait| {
-        let whole = if wait.is_zero() { wait } else { wait + GRACE };
-        format!(
-            "SELECT set_config('lock_timeout', '{}', true), \
-             set_config('statement_timeout', '{}', true);",
-            wait.max(SHORTEST_WAIT).as_millis(),
-            whole.as_millis()
-        )
-    });
-    let message = format!(
+    statement: &str,
+    limits: Limits,
+) -> Result<bool, Failure> {
+    let mut statements = owned(PROBE);
+    statements.push(format!(
         "SELECT set_config('fencepost.lock_timeout', current_setting('lock_timeout'), true), \
          set_config('fencepost.statement_timeout', current_setting('statement_timeout'), true), \
-         set_config('fencepost.statement', $sql${statement}$sql$, true); \
-         {limits} {}; SELECT current_setting('fencepost.outcome')",
-        *SHIELD
-    );
-    Box::pin(async move {
-        let reply = session.run(message).await.map_err(|failure| match failure.cause {
-            // It struck outside the subtransaction, so the transaction is aborted.
-            Cause::Timeout => Failure { cause: Cause::Conflict, ..failure },
-            _ => failure,
-        })?;
-        match reply.last().split_once(' ') {
-            None => Ok(reply.last() == "1"),
-            Some((code, text)) => Err(Failure::new(Dialect::Postgres.cause(code, text), text)),
-        }
-    })
+         set_config('fencepost.statement', $sql${statement}$sql$, true)"
+    ));
+    if let Some(idle) = limits.idle {
+        let idle = idle.clamp(Duration::from_millis(1), LONGEST_WAIT);
+        statements.push(setting("idle_in_transaction_session_timeout", idle));
+    }
+    if let Some(wait) = limits.wait {
+        // `lock_timeout` starts afresh for each transaction that gets the row first.
+        let whole = if wait.is_zero() { wait } else { wait + GRACE };
+        statements.push(setting("lock_timeout", wait.max(SHORTEST_WAIT)));
+        statements.push(setting("statement_timeout", whole));
+    }
+    statements.extend(owned(&[&SUBTRANSACTION, "SELECT current_setting('fencepost.outcome')"]));
+    let outcome = session.run(statements).await.map_err(|failure| {
+        // It struck outside the subtransaction, so the transaction is aborted.
+        if failure.is_timeout() { failure.taken_as(Fault::Conflict) } else { failure }
+    });
+    let outcome = outcome?.pop().unwrap_or_default();
+    match outcome.split_once(' ') {
+        None => Ok(outcome == "1"),
+        Some((code, message)) => Err(Failure::of_code(SqlDialect::Postgres, code, message)),
+    }
+}
+
+/// Sets a time limit until the transaction ends. `SET LOCAL` would be an entry in
+/// `pg_stat_statements` for each value.
+pub(in crate::transaction) fn setting(name: &str, limit: Duration) -> String {
+    format!("SELECT set_config('{name}', '{}', true)", limit.as_millis())
 }

@@ -3,38 +3,46 @@
 use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
-use futures_util::future::BoxFuture;
 
-use crate::transaction::session::{Cause, Failure, Session};
+use crate::sql::fault::Fault;
+use crate::transaction::failure::Failure;
+use crate::transaction::session::{Session, query};
 
-/// Whether `statement` changed a row.
-pub(super) fn write(
+/// Whether `statements` returned a row.
+pub(super) async fn run(
     session: &mut dyn Session,
-    statement: String,
+    statements: Vec<String>,
     wait: Option<Duration>,
-) -> BoxFuture<'_, Result<bool, Failure>> {
-    Box::pin(async move {
-        let usual = session.run("PRAGMA busy_timeout".into()).await?.last().parse().unwrap_or(0);
-        let limit = wait.map_or(usual, |wait| wait.as_millis());
-        let limited = Limited { session, usual: (limit != usual).then_some(usual) };
-        if limited.usual.is_some() {
-            limited.session.run(format!("PRAGMA busy_timeout = {limit}")).await?;
+) -> Result<bool, Failure> {
+    let usual = query(session, "PRAGMA busy_timeout").await?;
+    let usual = usual.and_then(|millis| millis.parse().ok()).unwrap_or(0);
+    let limit = wait.map_or(usual, |wait| wait.as_millis());
+    let mut limited = Limited { session, usual: (limit != usual).then_some(usual) };
+    if limit != usual {
+        query(limited.session, setting(limit)).await?;
+    }
+    let started = Instant::now();
+    let outcome = limited.session.run(statements).await;
+    let has_waited = started.elapsed().as_millis() >= limit;
+    if limit != usual {
+        query(limited.session, setting(usual)).await?;
+        limited.usual = None;
+    }
+    match outcome {
+        Ok(rows) => Ok(!rows.is_empty()),
+        // A transaction that has read is refused without a wait, as waiting could not help it.
+        Err(failure) if failure.is_timeout() && !has_waited => {
+            Err(failure.taken_as(Fault::Conflict))
         }
-        let started = Instant::now();
-        match limited.session.run(statement).await {
-            Ok(reply) => Ok(reply.changed > 0),
-            // A transaction that has read is refused without a wait, as waiting could not help it.
-            Err(failure)
-                if failure.cause == Cause::Timeout && started.elapsed().as_millis() < limit =>
-            {
-                Err(Failure { cause: Cause::Conflict, ..failure })
-            }
-            Err(failure) => Err(failure),
-        }
-    })
+        Err(failure) => Err(failure),
+    }
 }
 
-/// Gives the connection its own `busy_timeout` back, however the write ends.
+fn setting(millis: u128) -> String {
+    format!("PRAGMA busy_timeout = {millis}")
+}
+
+/// Gives the connection its own `busy_timeout` back if the write is dropped.
 struct Limited<'a> {
     session: &'a mut dyn Session,
     usual: Option<u128>,
@@ -44,7 +52,7 @@ impl Drop for Limited<'_> {
     fn drop(&mut self) {
         if let Some(usual) = self.usual {
             // One poll hands the statement to the connection's thread, which runs it in its turn.
-            self.session.run(format!("PRAGMA busy_timeout = {usual}")).now_or_never();
+            self.session.run(vec![setting(usual)]).now_or_never();
         }
     }
 }

@@ -1,12 +1,13 @@
 //! What only MariaDB and MySQL, or one of their set-ups, do.
 
+use std::process::Command;
 use std::time::Duration;
 
 use fencepost::transaction::{create_tables, lock, once, prune, should_retry, try_lock};
-use fencepost::{Client, ErrorKind, Outcome};
+use fencepost::{Client, ErrorKind, Outcome, SqlDialect, schema};
 use sqlx::mysql::MySqlPoolOptions;
 use sqlx::{AssertSqlSafe, Executor, MySqlPool};
-use testkit::sql::{MySql, Server, Settings};
+use testkit::sql::{MySql, PASSWORD, Server, Settings, USER};
 
 use super::site::{Kind, Site, documented};
 
@@ -133,6 +134,11 @@ async fn tables_that_are_not_innodb_are_refused_until_they_are_mended() {
         }
     }
 
+    pool.execute("ALTER TABLE fencepost_fences ENGINE = MyISAM").await.unwrap();
+    let routine = AssertSqlSafe(format!("CALL fencepost_fence('{}')", guard.stamp().unwrap()));
+    let error = pool.begin().await.unwrap().execute(routine).await.unwrap_err();
+    assert!(error.to_string().contains("ENGINE = InnoDB"), "{error}");
+
     // The caller's own tables are its own affair.
     pool.execute("CREATE TABLE log (line INT) ENGINE = MyISAM").await.unwrap();
     let mut tx = pool.begin().await.unwrap();
@@ -171,4 +177,47 @@ async fn only_errors_that_a_retry_can_mend_ask_for_one() {
     let mut ended = pool.begin().await.unwrap();
     ended.execute("ROLLBACK").await.unwrap();
     assert!(should_retry(&Transparent(lock(&mut ended, "order").await.unwrap_err().into())));
+}
+
+#[tokio::test]
+#[ignore = "needs mariadb-server: run scripts/test"]
+async fn the_schema_makes_the_routine_through_a_driver_and_through_the_client() {
+    let guard = Client::connect("memory:").await.unwrap().mutex("stock").lock().await.unwrap();
+    let script = schema(SqlDialect::MySql).repeat(2);
+    for way in ["driver", "client"] {
+        let site = Site::new(Kind::MySql).await;
+        let database = site.database();
+        if way == "driver" {
+            database.execute(&script).await;
+        } else {
+            let file = tempfile::NamedTempFile::new().unwrap();
+            std::fs::write(&file, &script).unwrap();
+            let beside = std::env::var("FENCEPOST_TEST_MYSQLD").unwrap_or_default();
+            let beside = std::path::Path::new(&beside).with_file_name("mysql");
+            let mut client = Command::new(if beside.exists() { beside } else { "mysql".into() });
+            let socket = database.rows("SELECT @@socket").await.concat();
+            client.args(["--no-defaults", "--socket", &socket, "--user", USER, database.name()]);
+            client.env("MYSQL_PWD", PASSWORD).stdin(file.reopen().unwrap());
+            let output = client.output().unwrap();
+            assert!(output.status.success(), "{output:?}");
+        }
+        // A stray quote would spoil a dump.
+        let unquoted = "SELECT count(*) FROM information_schema.routines \
+            WHERE routine_schema = DATABASE() AND routine_definition NOT LIKE '%`%'";
+        assert_eq!(database.number(unquoted).await, 2, "{way}");
+        let stamp = guard.stamp().unwrap();
+        database.execute(&format!("BEGIN; CALL fencepost_fence('{stamp}'); COMMIT")).await;
+        assert_eq!(database.number("SELECT count(*) FROM fencepost_fences").await, 1, "{way}");
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs mariadb-server: run scripts/test"]
+async fn a_missing_privilege_is_a_refusal_here_as_in_the_store() {
+    let (_site, pool) = mysql().await;
+    let denial = "CREATE TRIGGER denial BEFORE INSERT ON fencepost_row_locks FOR EACH ROW \
+        SIGNAL SQLSTATE '42000' SET MYSQL_ERRNO = 1227";
+    pool.execute(denial).await.unwrap();
+    let error = lock(&mut pool.begin().await.unwrap(), "order").await.unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Refused, "{error}");
 }

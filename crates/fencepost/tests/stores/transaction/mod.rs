@@ -7,6 +7,7 @@ mod mariadb;
 mod particular;
 mod schemas;
 pub(crate) mod site;
+mod tokio_postgres;
 
 /// Makes a test of each function of `cases/`, which gets a database of its own.
 macro_rules! tests {
@@ -41,6 +42,12 @@ macro_rules! every_case {
             fence::only_a_live_exclusive_guard_fences,
             fence::another_store_gets_an_error_with_a_step_that_works,
             fence::the_documented_sql_and_fence_refuse_each_other,
+            fence::several_locks_fence_together,
+            stamp::no_stale_holder_gets_past_a_pruned_fence,
+            driver::another_driver_locks_fences_and_runs_once,
+            driver::another_driver_is_refused_under_autocommit,
+            driver::another_driver_commits_no_part_of_a_dropped_call,
+            once::a_record_can_be_read_and_forgotten,
             once::duplicates_at_once_credit_once_at_every_level,
             once::a_duplicate_takes_over_from_a_rollback,
             once::a_failure_or_a_panic_is_undone_and_not_recorded,
@@ -75,6 +82,12 @@ macro_rules! every_server_case {
             server::a_fence_inside_once_can_ask_for_a_retry,
             server::pruning_passes_over_a_held_lock,
             server::a_user_who_cannot_create_tables_can_use_them,
+            stamp::the_routine_and_fence_refuse_each_other,
+            stamp::the_routine_waits_its_turn_and_reads_nothing_stale,
+            stamp::the_routine_refuses_a_bad_stamp_and_autocommit,
+            stamp::the_routine_is_added_to_tables_that_lack_it,
+            upkeep::a_locked_table_is_waited_for_no_longer_than_a_row,
+            upkeep::a_sweep_that_meets_another_fails_nobody,
             pause::a_frozen_holder_with_the_lock_in_the_database,
             #[cfg(feature = "redis")]
             pause::a_frozen_holder_with_the_lock_on_redis,

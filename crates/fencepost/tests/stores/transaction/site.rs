@@ -56,6 +56,15 @@ impl Site {
 }
 
 impl Kind {
+    /// The heading of its [`documented`] fence.
+    pub(super) fn statement(self) -> &'static str {
+        match self {
+            Self::Postgres => "-- PostgreSQL",
+            Self::MySql => "-- MySQL",
+            Self::Sqlite => "-- SQLite",
+        }
+    }
+
     /// The ways to begin a transaction. The first is READ COMMITTED, or SQLite's default.
     pub(super) fn levels(self) -> Vec<String> {
         let levels = ["READ COMMITTED", "REPEATABLE READ", "SERIALIZABLE"];
@@ -69,9 +78,13 @@ impl Kind {
     }
 }
 
-/// The code block of docs/manual/transactions.md whose first line starts with `heading`, without it.
+/// The code block in the docs on transactions whose first line starts with `heading`, without it.
 pub(super) fn documented(heading: &str) -> &'static str {
-    let page = include_str!("../../../../../docs/manual/transactions.md");
-    let (_, rest) = page.split_once(&format!("\n{heading}")).expect(heading);
+    let pages = concat!(
+        include_str!("../../../../../docs/manual/transactions.md"),
+        include_str!("../../../../../docs/manual/other-drivers.md"),
+        include_str!("../../../../../docs/formats/transactions.md"),
+    );
+    let (_, rest) = pages.split_once(&format!("\n{heading}")).expect(heading);
     rest.split_once('\n').unwrap().1.split_once("```").unwrap().0
 }

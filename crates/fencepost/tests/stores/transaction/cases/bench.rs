@@ -108,6 +108,9 @@ impl Bench {
     }
 }
 
+pub(super) const DROP_TABLES: &str =
+    "DROP TABLE fencepost_row_locks; DROP TABLE fencepost_fences; DROP TABLE fencepost_once";
+
 pub(super) const BALANCE: &str = "SELECT balance FROM accounts WHERE id = 0";
 
 pub(super) async fn connect(url: &str, connections: u32) -> Pool<Db> {

@@ -10,7 +10,10 @@ use crate::transaction::site::Kind;
 
 /// Drops `future` at its `cut / 2`th wait: at once if `cut` is even, and otherwise when what it
 /// waits for has happened. Says whether it finished before that.
-async fn finishes<T>(cut: usize, future: impl Future<Output = anyhow::Result<T>>) -> bool {
+pub(super) async fn finishes<T>(
+    cut: usize,
+    future: impl Future<Output = anyhow::Result<T>>,
+) -> bool {
     let (mut future, mut waits) = (pin!(future), 0);
     std::future::poll_fn(|context| {
         if 2 * waits + 1 == cut {

@@ -25,7 +25,9 @@ pub(crate) async fn the_database_refuses_an_older_holder_at_every_level(bench: &
         older.check().unwrap();
         let refusal = fenced_credit(bench, &level, &older).await.unwrap_err();
         assert!(refusal.to_string().contains(&newer.token().to_string()), "{refusal}");
-        assert_eq!(kind(Err::<(), _>(refusal)), ErrorKind::Lost);
+        let refusal = refusal.downcast::<fencepost::Error>().unwrap();
+        assert_eq!((refusal.kind(), refusal.is_fenced()), (ErrorKind::Lost, true));
+        assert_eq!(refusal.name(), Some(&*level));
         assert_eq!(kind(older.check()), ErrorKind::Lost);
         assert_eq!(bench.balance().await, before + 4);
     }
@@ -158,11 +160,7 @@ pub(crate) async fn another_store_gets_an_error_with_a_step_that_works(bench: &B
 }
 
 pub(crate) async fn the_documented_sql_and_fence_refuse_each_other(bench: &Bench) {
-    let statement = documented(match KIND {
-        Kind::Postgres => "-- PostgreSQL",
-        Kind::MySql => "-- MySQL",
-        Kind::Sqlite => "-- SQLite",
-    });
+    let statement = documented(KIND.statement());
     let passes = async |issuer: &str, token: i64| {
         let sql = statement.replace(":name", "'stöck'").replace(":issuer", &format!("'{issuer}'"));
         let sql = AssertSqlSafe(sql.replace(":token", &token.to_string()));
@@ -177,4 +175,22 @@ pub(crate) async fn the_documented_sql_and_fence_refuse_each_other(bench: &Bench
     assert!(passes("memory", token).await);
     assert!(passes("memory", token + 1).await);
     assert_eq!(kind(fenced_credit(bench, "BEGIN", &guard).await), ErrorKind::Lost);
+}
+
+pub(crate) async fn several_locks_fence_together(bench: &Bench) {
+    let client = Client::connect("memory:").await.unwrap();
+    let all = client.lock_all(["b", "a", "c"]).await.unwrap();
+    let mut tx = bench.begin().await;
+    all.fence(&mut tx).await.unwrap();
+    tx.commit().await.unwrap();
+    assert_eq!(bench.count("fencepost_fences").await, 3);
+
+    let mut later = rivals("b").await.1;
+    while Some(later.token()) <= all.token("b") {
+        later = rivals("b").await.1;
+    }
+    fenced_credit(bench, "BEGIN", &later).await.unwrap();
+    let refusal = all.fence(&mut bench.begin().await).await.unwrap_err();
+    assert_eq!((refusal.is_fenced(), refusal.name()), (true, Some("b")));
+    assert_eq!(kind(all.check()), ErrorKind::Lost);
 }

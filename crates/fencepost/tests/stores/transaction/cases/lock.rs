@@ -5,11 +5,10 @@ use fencepost::transaction::{create_tables, lock, prune, try_lock};
 use futures_util::future::try_join_all;
 
 use super::KIND;
-use super::bench::{BALANCE, Bench, execute, kind, note, number, recharge, retrying, rivals};
+use super::bench::{
+    BALANCE, Bench, DROP_TABLES, execute, kind, note, number, recharge, retrying, rivals,
+};
 use crate::transaction::site::Kind;
-
-const DROP_TABLES: &str =
-    "DROP TABLE fencepost_row_locks; DROP TABLE fencepost_fences; DROP TABLE fencepost_once";
 
 pub(crate) async fn the_lock_keeps_a_count_exact_at_every_level(bench: &Bench) {
     for level in KIND.levels() {

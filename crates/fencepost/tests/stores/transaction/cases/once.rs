@@ -2,6 +2,7 @@ use std::panic::AssertUnwindSafe;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
+use fencepost::once::State;
 use fencepost::transaction::{lock, once, prune};
 use fencepost::{ErrorKind, Outcome};
 use futures_util::FutureExt;
@@ -214,4 +215,41 @@ pub(crate) async fn once_nests_and_repeats_in_one_transaction(bench: &Bench) {
     assert_eq!(bench.balance().await, 0);
     outer.commit().await.unwrap();
     assert_eq!((bench.balance().await, bench.count("fencepost_once").await), (2, 2));
+}
+
+pub(crate) async fn a_record_can_be_read_and_forgotten(bench: &Bench) {
+    let record = async |tx: &mut Tx<'_>| {
+        let record = once(tx, "recharge", "payment").record().await.unwrap();
+        record.map(|record| (record.state(), record.result::<i64>().unwrap()))
+    };
+    let mut tx = bench.begin().await;
+    assert_eq!(record(&mut tx).await, None);
+    assert!(!once(&mut tx, "recharge", "payment").forget().await.unwrap());
+    let run = once(&mut tx, "recharge", "payment").run(async |tx| {
+        assert_eq!(record(tx).await, Some((State::Interrupted, None)));
+        credit(tx).await
+    });
+    run.await.unwrap();
+    let mut rival = bench.begin().await;
+    let early = once(&mut rival, "recharge", "payment").timeout(Duration::ZERO).forget().await;
+    assert_eq!(kind(early), ErrorKind::Busy);
+    rival.rollback().await.unwrap();
+    tx.commit().await.unwrap();
+
+    for commits in [false, true] {
+        let mut tx = bench.begin().await;
+        assert_eq!(record(&mut tx).await, Some((State::Finished, Some(1))));
+        assert!(once(&mut tx, "recharge", "payment").forget().await.unwrap());
+        assert_eq!(record(&mut tx).await, None);
+        if commits { tx.commit().await } else { tx.rollback().await }.unwrap();
+    }
+    assert_eq!(bench.recharge("payment").await.unwrap(), Outcome::Ran(2));
+
+    for change in ["UPDATE fencepost_once SET expires_ms = 0", "DROP TABLE fencepost_once"] {
+        bench.execute(change).await;
+        let mut tx = bench.begin().await;
+        assert_eq!(record(&mut tx).await, None);
+        note(&mut tx).await.unwrap();
+        tx.commit().await.unwrap();
+    }
 }

@@ -100,12 +100,12 @@ pub(crate) async fn a_frozen_holder_with_the_lock_in_the_database(bench: &Bench)
 
 #[cfg(feature = "redis")]
 pub(crate) async fn a_frozen_holder_with_the_lock_on_redis(bench: &Bench) {
-    let redis = (testkit::redis::recipes()[0].start)().await;
+    let redis = testkit::stores::Store::named("redis").start().await;
     only_the_fence_keeps_the_stock_exact(bench, &redis.url()).await;
 }
 
 #[cfg(feature = "zookeeper")]
 pub(crate) async fn a_frozen_holder_with_the_lock_on_zookeeper(bench: &Bench) {
-    let zookeeper = (testkit::zookeeper::recipes()[0].start)().await;
+    let zookeeper = testkit::stores::Store::named("zookeeper").start().await;
     only_the_fence_keeps_the_stock_exact(bench, &zookeeper.url()).await;
 }
