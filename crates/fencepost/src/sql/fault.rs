@@ -93,7 +93,8 @@ impl Fault {
         const BUSY_SNAPSHOT: i32 = 517;
         match extended_code & 0xff {
             _ if extended_code == BUSY_SNAPSHOT => Self::Conflict,
-            1 if message.starts_with("no such table") => Self::MissingTable,
+            // It is 17, SCHEMA, if another connection has just changed the tables.
+            1 | 17 if message.starts_with("no such table") => Self::MissingTable,
             1 if message.starts_with("no such savepoint") => Self::Conflict,
             // BUSY
             5 => Self::LockTimeout,
