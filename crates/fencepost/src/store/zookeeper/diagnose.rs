@@ -83,7 +83,7 @@ fn stricter_server(lease: Duration, configurations: &[io::Result<String>]) -> Op
     })
 }
 
-/// See [`super::relay`] for why a lease must span two ticks.
+/// See [`super::heartbeats`] for why a lease must span two ticks.
 fn long_tick(session: &Session, tick: Option<Duration>) -> Option<Finding> {
     let (tick, lease) = (tick?, session.terms.timeout);
     (lease / 2 < tick).then(|| {

@@ -8,7 +8,7 @@ use zookeeper_client::{self as zk, CreateMode};
 use super::directories::{ATTEMPTS, Groundwork};
 use super::failure::Explain;
 use super::listing::Listing;
-use super::roster::{Node, Place, Stage};
+use super::own_nodes::{Node, Place, Stage};
 use super::session::{Session, now};
 use super::{late_nodes, layout, waiting};
 use crate::base::error::{Error, ErrorKind, Result};

@@ -10,22 +10,24 @@ mod diagnose;
 mod dial;
 mod directories;
 mod failure;
+mod heartbeats;
 mod inspect;
 mod joining;
 mod late_nodes;
 mod layout;
-mod link;
+
 mod listing;
 mod nodelay;
+mod own_nodes;
 mod probe;
 #[cfg(test)]
 mod properties;
 mod reconnect;
 mod records;
-mod relay;
-mod roster;
+
 mod server_clock;
 mod session;
+mod session_manager;
 mod settings;
 mod sweep;
 mod tickets;
@@ -38,7 +40,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use futures_util::future::{OptionFuture, join_all};
 
-use self::link::Link;
+use self::session_manager::Link;
 use self::settings::Settings;
 use self::sweep::Sweeper;
 use super::{

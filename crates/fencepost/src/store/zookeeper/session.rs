@@ -8,9 +8,9 @@ use zookeeper_client::{self as zk, CreateMode, CreateOptions, MultiWriteError, S
 
 use super::directories::Directories;
 use super::failure::{Explain, translate};
+use super::heartbeats::Relay;
 use super::listing::Listing;
-use super::relay::Relay;
-use super::roster::Roster;
+use super::own_nodes::Roster;
 use super::server_clock::ServerClock;
 use super::settings::Settings;
 use super::{dial, layout, nodelay, reconnect};

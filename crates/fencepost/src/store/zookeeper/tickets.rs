@@ -6,7 +6,7 @@ use futures_util::future::{OptionFuture, join_all};
 use zookeeper_client::{self as zk, CreateMode};
 
 use super::failure::Explain;
-use super::roster::{Node, Place, Stage};
+use super::own_nodes::{Node, Place, Stage};
 use super::session::{Session, now};
 use super::{joining, layout};
 use crate::base::error::Result;

@@ -22,7 +22,7 @@ use zookeeper_client::EventType;
 use super::failure::Explain;
 use super::layout::{self, Contender};
 use super::listing::{Listing, Obstacle};
-use super::roster::Stage;
+use super::own_nodes::Stage;
 use super::session::Session;
 use crate::base::error::Result;
 use crate::base::lease;
