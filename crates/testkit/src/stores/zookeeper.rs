@@ -18,15 +18,21 @@ pub(super) const STORE: Store = Store {
     has_server: true,
     has_sessions: true,
     recipes: &[
-        Recipe::new("zookeeper", boxed!(|| Server::launch(chosen()))),
-        Recipe::new("zookeeper_ensemble", boxed!(|| Ensemble::launch(chosen()))),
+        Recipe::new("zookeeper", boxed!(|| Server::launch(Options::new()))),
+        Recipe::new("zookeeper_ensemble", boxed!(|| Ensemble::launch(Options::new()))),
     ],
     setups: &[
         // A member that is cut off goes on serving for 4 seconds: long enough for its clients'
         // sessions to expire behind its back.
-        Setup::new("zookeeper", boxed!(|_| Ensemble::launch(chosen().config("syncLimit=40")))),
+        Setup::new(
+            "zookeeper",
+            boxed!(|_| Ensemble::launch(Options::new().config("syncLimit=40"))),
+        ),
         Setup::mild("zookeeper-frozen", boxed!(|_| Freezing::launch())),
-        Setup::mild("zookeeper-slow", boxed!(|_| Slow::launch(Server::launch(stock_timing())))),
+        Setup::mild(
+            "zookeeper-slow",
+            boxed!(|_| Slow::launch(Server::launch(Options::new().stock_timing()))),
+        ),
     ],
     benchmark: Benchmark {
         start: boxed!(|| Server::launch(Options::new().production())),
@@ -35,18 +41,6 @@ pub(super) const STORE: Store = Store {
         warms_up_slowly: true,
     },
 };
-
-/// Debian's server, unless `FENCEPOST_ZOOKEEPER` names a [variant](Options::variant).
-fn chosen() -> Options {
-    std::env::var("FENCEPOST_ZOOKEEPER")
-        .map_or_else(|_| Options::new(), |it| Options::new().variant(&it))
-}
-
-/// The timing of ZooKeeper's sample configuration, on a JVM that starts cheaply.
-fn stock_timing() -> Options {
-    let lines = ["tickTime=2000", "initLimit=10", "syncLimit=5", "maxSessionTimeout=40000"];
-    lines.into_iter().fold(chosen(), Options::config)
-}
 
 #[async_trait(?Send)]
 impl Measured for Server {
@@ -62,7 +56,7 @@ struct Freezing(Ensemble);
 
 impl Freezing {
     async fn launch() -> Self {
-        Self(Ensemble::launch(stock_timing()).await)
+        Self(Ensemble::launch(Options::new().stock_timing()).await)
     }
 }
 

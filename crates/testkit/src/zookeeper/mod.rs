@@ -18,19 +18,14 @@ pub fn recipes() -> Vec<Recipe> {
         Recipe {
             name: "zookeeper",
             proxyable: true,
-            start: || Box::pin(async { Box::new(Server::launch(chosen()).await) as _ }),
+            start: || Box::pin(async { Box::new(Server::launch(Options::new()).await) as _ }),
         },
         Recipe {
             name: "zookeeper_ensemble",
             proxyable: true,
-            start: || Box::pin(async { Box::new(Ensemble::launch(chosen()).await) as _ }),
+            start: || Box::pin(async { Box::new(Ensemble::launch(Options::new()).await) as _ }),
         },
     ]
-}
-
-/// Debian's server, unless `FENCEPOST_ZOOKEEPER` names a [variant](Options::variant).
-fn chosen() -> Options {
-    Options { variant: std::env::var("FENCEPOST_ZOOKEEPER").ok(), ..Options::new() }
 }
 
 /// The URL of these servers.
@@ -46,14 +41,29 @@ pub struct Options {
     production: bool,
     partitionable: bool,
     variant: Option<String>,
+    jaas: Option<String>,
     tls: Vec<String>,
     extra: Vec<String>,
 }
 
 impl Options {
-    /// The defaults.
+    /// The defaults, on the [variant](Self::variant) that `FENCEPOST_ZOOKEEPER` names, if any.
     pub fn new() -> Self {
-        Self::default()
+        Self { variant: std::env::var("FENCEPOST_ZOOKEEPER").ok(), ..Self::default() }
+    }
+
+    /// The timing of ZooKeeper's sample configuration, on a JVM that starts cheaply.
+    pub fn stock_timing(self) -> Self {
+        self.config("tickTime=2000\ninitLimit=10\nsyncLimit=5\nmaxSessionTimeout=40000")
+    }
+
+    /// Takes this SASL login, by DIGEST-MD5.
+    pub fn sasl(self, user: &str, password: &str) -> Self {
+        let module = "org.apache.zookeeper.server.auth.DigestLoginModule";
+        let jaas = format!("Server {{ {module} required user_{user}=\"{password}\"; }};");
+        Self { jaas: Some(jaas), ..self }
+            .config("authProvider.1=org.apache.zookeeper.server.auth.SASLAuthenticationProvider")
+            .config("fips-mode=false")
     }
 
     /// As deployed for real: fsync, the JVM's own flags, and ZooKeeper's own tick and sweep.

@@ -194,6 +194,11 @@ impl Server {
         }
         java.args(["-cp", &classpath, "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn"]);
         java.args(["-Dzookeeper.jmx.log4j.disable=true"]);
+        if let Some(jaas) = &self.options.jaas {
+            let path = self.directory.path().join("jaas.conf");
+            fs::write(&path, jaas).expect("jaas.conf is written");
+            java.arg(format!("-Djava.security.auth.login.config={}", path.display()));
+        }
         // It runs a server that stands alone too, if the configuration lists no members.
         java.arg("org.apache.zookeeper.server.quorum.QuorumPeerMain");
         java.arg(self.directory.path().join("zoo.cfg"));
