@@ -62,7 +62,7 @@ const BACKENDS: &[Backend] = &[
         // An ensemble may take 11 s to replace a silent leader, and a guard there counts on only
         // half of its session. This is the longest session that a stock server gives.
         default_lease: Duration::from_secs(40),
-        ..backend!("zookeeper", ["zk"], eager!(super::zookeeper::connect))
+        ..backend!("zookeeper", ["zk"], super::zookeeper::open)
     },
     backend!("postgres", ["postgres", "postgresql"], super::sql::postgres::open),
     backend!("mysql", ["mysql", "mariadb"], super::sql::mysql::open),

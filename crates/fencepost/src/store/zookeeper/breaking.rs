@@ -4,14 +4,14 @@
 //! respects as it did the holder. The stand-in belongs to a session of its own that is neither
 //! closed nor renewed, so the server removes it after one lease, whatever becomes of the breaker.
 //!
-//! No baton passes it: the transaction that would send the holder's also deletes the holder's
+//! No release marker passes it: the transaction that would send the holder's also deletes the holder's
 //! node, and so fails.
 
 use std::time::Duration;
 
 use zookeeper_client::{self as zk, Acls, CreateMode};
 
-use super::dial;
+use super::dial::Dialer;
 use super::directories::ATTEMPTS;
 use super::failure::{Explain, translate};
 use super::layout::{self, Contender};
@@ -71,25 +71,26 @@ async fn replace(session: &Session, directory: &str, holder: &Contender) -> Resu
         return Err(Error::new(ErrorKind::Store, format!("{path:?} has no czxid")));
     };
     let lease = holder.id.and_then(|_| layout::lease_in(&data));
-    let owner = dial::abandoned(&session.settings, lease.unwrap_or(LONGEST_LEASE)).await?;
-    if let Some(lease) = lease.filter(|lease| owner.session_timeout() < *lease) {
+    let owner =
+        Dialer::new(&session.settings, lease.unwrap_or(LONGEST_LEASE)).await?.open().await?;
+    if let Some(lease) = lease.filter(|lease| owner.zk.session_timeout() < *lease) {
         let message = format!(
             "the holder's lease is {lease:?}, but a server gives sessions of only {:?}, so its \
              place cannot be kept until it has stopped: raise maxSessionTimeout, or stop the \
              holder and break the lock with `now`",
-            owner.session_timeout()
+            owner.zk.session_timeout()
         );
         return Err(Error::new(ErrorKind::Refused, message));
     }
     let stand_in = format!("{directory}/{}", holder.stand_in(token));
     let swap = async {
-        let mut writer = owner.new_multi_writer();
+        let mut writer = owner.zk.new_multi_writer();
         // With the holder's ACL, whoever could watch that node can watch this one.
         writer.add_create(&stand_in, &data, &CreateMode::Ephemeral.with_acls(Acls::new(&acl)))?;
         writer.add_delete(&path, None)?;
         Ok(writer.commit().await?)
     };
-    match swap.await {
+    match owner.run(async { Ok(swap.await) }).await? {
         Ok(_) => Ok(true),
         Err(zk::Error::NoNode | zk::Error::NodeExists) => Ok(false),
         Err(error) => Err(translate(error, "replace", &path)),

@@ -1,10 +1,10 @@
 //! What `doctor` can learn of the servers.
 
-use std::io;
 use std::time::Duration;
 
+use super::probe;
 use super::session::Session;
-use super::{probe, server_clock};
+use super::settings::USUAL_LEASE;
 use crate::base::diagnosis::{Finding, Severity};
 use crate::base::error::{ErrorKind, Result};
 
@@ -32,7 +32,7 @@ pub(super) async fn diagnose(session: &Session) -> Result<(String, Vec<Finding>)
         findings.extend(stricter_server(session.terms.timeout, &configurations));
         findings.extend(absent_servers(session, &states));
     }
-    match server_clock::exactly(session).await {
+    match session.clock.exactly(session).await {
         Err(error) if error.kind() == ErrorKind::Refused => findings.push(Finding::new(
             "rights",
             Severity::Warning,
@@ -45,12 +45,15 @@ pub(super) async fn diagnose(session: &Session) -> Result<(String, Vec<Finding>)
 }
 
 /// What follows `key` in the first reply that has it at the start of a line.
-fn field<'a>(replies: &'a [io::Result<String>], key: &str) -> Option<&'a str> {
+fn field<'a>(replies: &'a [Result<String>], key: &str) -> Option<&'a str> {
     replies.iter().flatten().flat_map(|reply| reply.lines()).find_map(|line| line.strip_prefix(key))
 }
 
 fn changed_lease(session: &Session) -> Option<Finding> {
     let (asked, given) = (session.context.lease, session.terms.timeout);
+    if asked == USUAL_LEASE {
+        return None;
+    }
     let (effect, setting) = match given.as_millis().cmp(&asked.as_millis()) {
         std::cmp::Ordering::Equal => return None,
         std::cmp::Ordering::Less => ("a shorter outage loses locks", "raise maxSessionTimeout"),
@@ -66,8 +69,8 @@ fn changed_lease(session: &Session) -> Option<Finding> {
     ))
 }
 
-/// See [`super::reconnect`].
-fn stricter_server(lease: Duration, configurations: &[io::Result<String>]) -> Option<Finding> {
+/// Each reconnect negotiates the timeout anew.
+fn stricter_server(lease: Duration, configurations: &[Result<String>]) -> Option<Finding> {
     let limits = configurations.chunks(1).filter_map(|one| field(one, "maxSessionTimeout="));
     let least = limits.filter_map(|limit| limit.parse().ok()).map(Duration::from_millis).min()?;
     (least < lease).then(|| {
@@ -75,7 +78,7 @@ fn stricter_server(lease: Duration, configurations: &[io::Result<String>]) -> Op
             "lease",
             Severity::Warning,
             format!(
-                "one server allows sessions of only {least:?}, so the next reconnect loses this \
+                "one server allows sessions of only {least:?}, so a reconnect to it loses this \
                  client's locks"
             ),
             "give every server the same maxSessionTimeout",
@@ -83,7 +86,7 @@ fn stricter_server(lease: Duration, configurations: &[io::Result<String>]) -> Op
     })
 }
 
-/// See [`super::heartbeats`] for why a lease must span two ticks.
+/// See `heartbeats.rs` for why a lease must span two ticks.
 fn long_tick(session: &Session, tick: Option<Duration>) -> Option<Finding> {
     let (tick, lease) = (tick?, session.terms.timeout);
     (lease / 2 < tick).then(|| {
@@ -99,9 +102,9 @@ fn long_tick(session: &Session, tick: Option<Duration>) -> Option<Finding> {
     })
 }
 
-fn absent_servers(session: &Session, states: &[io::Result<String>]) -> Option<Finding> {
+fn absent_servers(session: &Session, states: &[Result<String>]) -> Option<Finding> {
     let servers = &session.settings.servers;
-    let is_down = |state: &io::Result<String>| match state {
+    let is_down = |state: &Result<String>| match state {
         Ok(reply) => reply.contains("not currently serving"),
         Err(_) => true,
     };

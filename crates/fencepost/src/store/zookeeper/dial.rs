@@ -1,124 +1,193 @@
-//! Opening sessions with the transport.
-//!
-//! The transport sends a login right behind its request for a session. A server on Netty, as each
-//! with TLS is, may answer the login first, and the transport then hangs up. It tries again by
-//! itself when it reconnects, but not when it first connects.
+//! Choosing a server, and logging in to it.
 
+use std::collections::HashSet;
 use std::time::Duration;
 
+use backon::BackoffBuilder;
+use futures_util::StreamExt;
 use futures_util::future::join_all;
-use zookeeper_client as zk;
+use futures_util::stream::FuturesUnordered;
+use tokio::time::{sleep, timeout};
+use zookeeper_client::{self as zk, SaslOptions, SessionInfo};
 
+use super::connection::{Connection, now};
 use super::failure::Explain;
 use super::probe;
-use super::settings::Settings;
+use super::settings::{Logins, Settings};
 use crate::base::error::{Error, Result};
+use crate::base::timeout::backoff;
 use crate::store::url::Host;
 
+/// How long a server may take to give a session before the next is asked as well.
+const HEAD_START: Duration = Duration::from_millis(500);
 /// How often a login is sent with the request, to a server that takes it in no other way.
 const LOGIN_ATTEMPTS: usize = 8;
 /// Of the session that tells servers apart. It must not expire meanwhile, however short the lease.
 const TRIAL_TIMEOUT: Duration = Duration::from_secs(15);
 
-/// A session that is closed when its last handle is dropped.
-pub(super) async fn session(settings: &Settings, timeout: Duration) -> Result<zk::Client> {
-    connect(settings, connector(settings, timeout)).await
-}
-
-/// A session that is left to expire, a timeout after its last handle is dropped.
-pub(super) async fn abandoned(settings: &Settings, timeout: Duration) -> Result<zk::Client> {
-    connect(settings, connector(settings, timeout).with_detached()).await
-}
-
-/// The timeout that this server gives to a session that asks for `timeout`, if it answers.
-pub(super) async fn timeout_at(
-    settings: &Settings,
-    server: &Host,
+/// Opens connections for sessions of one timeout.
+#[derive(Clone)]
+pub(super) struct Dialer<'a> {
+    settings: &'a Settings,
+    logins: Logins,
     timeout: Duration,
-) -> Option<Duration> {
-    let server = settings.endpoint(server);
-    let zk = connect_then_log_in(settings, connector(settings, timeout), &server).await.ok()?;
-    Some(zk.session_timeout())
 }
 
-/// For a URL in which one server stands alone. Any other host must be that server by another name,
-/// or each would grant the same lock. Only the server that made a session can resume it.
-pub(super) async fn check_one_server(settings: &Settings) -> Result<()> {
-    if settings.servers.len() == 1 {
-        return Ok(());
+impl<'a> Dialer<'a> {
+    pub(super) async fn new(settings: &'a Settings, timeout: Duration) -> Result<Self> {
+        Ok(Self { settings, logins: settings.logins().await?, timeout })
     }
-    let first = abandoned(settings, TRIAL_TIMEOUT).await?;
-    let (trial, mut states) = (first.session().clone(), first.state_watcher());
-    // Left open it would reconnect, and the server that it reached would hang up on our question.
-    drop(first);
-    while !states.state().is_terminated() {
-        states.changed().await;
-    }
-    let resumed = join_all(settings.servers.iter().map(async |server| {
-        let resuming = connector(settings, TRIAL_TIMEOUT).with_session(trial.clone());
-        with_login(settings, resuming).with_detached().connect(&settings.endpoint(server)).await
-    }));
-    if resumed.await.iter().any(|outcome| matches!(outcome, Err(zk::Error::SessionExpired))) {
-        return Err(Error::invalid(
-            "the store URL's hosts are not one ensemble, so each would grant the same lock: \
-             name only one, or list them all as server.N in each zoo.cfg",
-        ));
-    }
-    Ok(())
-}
 
-fn connector(settings: &Settings, timeout: Duration) -> zk::Connector {
-    // The transport leaves a server that is silent for this long, much as the driver gives up a
-    // call. That leaves time to reach another within the lease.
-    let silence = (timeout / 5).clamp(Duration::from_millis(500), Duration::from_secs(3));
-    let mut connector = zk::Client::connector()
-        .with_session_timeout(timeout)
-        .with_connection_timeout(silence)
-        .with_fail_eagerly();
-    if let Some(tls) = &settings.tls {
-        connector = connector.with_tls(tls.transport.clone());
+    /// A new session, on whichever server gives one first.
+    pub(super) async fn open(&self) -> Result<Connection> {
+        let mut outcome = self.race().await;
+        if is_unanswered(&outcome) {
+            // A server that answers the probe may only have been slow.
+            probe::any_serves(self.settings).await?;
+            outcome = self.race().await;
+        }
+        if is_unanswered(&outcome) {
+            return Err(Error::unreachable(format_args!(
+                "ZooKeeper is up, but hung up or was silent for {:?} when asked for a session: \
+                 check the login, and give a slow server a longer lease",
+                self.silence()
+            )));
+        }
+        outcome.explain("open a session on", &self.settings.hosts())
     }
-    connector
-}
 
-fn with_login(settings: &Settings, connector: zk::Connector) -> zk::Connector {
-    match &settings.digest {
-        Some(digest) => connector.with_auth("digest", digest.as_bytes()),
-        None => connector,
+    /// Moves a session to a new connection. `None` if it has expired.
+    pub(super) async fn resume(&self, session: &SessionInfo) -> Result<Option<Connection>> {
+        // Each server that is asked takes the session from the others. So only one is asked, which
+        // has just shown that it serves.
+        let server = match &self.settings.servers[..] {
+            [only] => only.clone(),
+            _ => {
+                let trial = self.open().await?;
+                trial.close_on_drop();
+                trial.server
+            }
+        };
+        let outcome = self.connect(&server, Some(session)).await;
+        if is_unanswered(&outcome) {
+            probe::any_serves(self.settings).await?;
+        }
+        match outcome {
+            Err(zk::Error::SessionExpired) => Ok(None),
+            outcome => outcome.map(Some).explain("resume the session on", &server.to_string()),
+        }
     }
-}
 
-async fn connect(settings: &Settings, connector: zk::Connector) -> Result<zk::Client> {
-    let servers = settings.connect_string();
-    let mut outcome = with_login(settings, connector.clone()).connect(&servers).await;
-    if let Err(zk::Error::NoHosts | zk::Error::Timeout) = outcome {
-        // A server that answers the probe was only slow, or answered out of order.
-        probe::any_serves(settings).await?;
-        outcome = connect_then_log_in(settings, connector, &servers).await;
+    /// For a URL in which one server stands alone. Any other host must be that server by another
+    /// name, or each would grant the same lock. Only the server that made a session can resume it.
+    pub(super) async fn check_one_server(&self) -> Result<()> {
+        let servers = &self.settings.servers;
+        if servers.len() == 1 {
+            return Ok(());
+        }
+        let dialer = Self { timeout: TRIAL_TIMEOUT, ..self.clone() };
+        let trial = dialer.open().await?.zk.session().clone();
+        let resumed = join_all(servers.iter().map(|server| dialer.connect(server, Some(&trial))));
+        if resumed.await.iter().any(|outcome| matches!(outcome, Err(zk::Error::SessionExpired))) {
+            return Err(Error::invalid(
+                "the store URL's hosts are not one ensemble, so each would grant the same lock: \
+                 name only one, or list them all as server.N in each zoo.cfg",
+            ));
+        }
+        Ok(())
     }
-    let zk = outcome.explain("open a session on", &servers)?;
-    zk.chroot(&settings.chroot).map_err(|_| Error::invalid("the store URL's chroot is no path"))
-}
 
-/// It costs a round trip more, but leaves the server no two answers to swap.
-async fn connect_then_log_in(
-    settings: &Settings,
-    connector: zk::Connector,
-    servers: &str,
-) -> Result<zk::Client, zk::Error> {
-    let mut outcome = connector.clone().connect(servers).await;
-    let Some(digest) = &settings.digest else { return outcome };
-    // With `enforce.auth.enabled`, the server refuses the ping that ends the transport's handshake.
-    if let Err(zk::Error::AuthFailed) = outcome {
-        for _ in 0..LOGIN_ATTEMPTS {
-            outcome = with_login(settings, connector.clone()).connect(servers).await;
-            if !matches!(outcome, Err(zk::Error::NoHosts)) {
-                break;
+    /// How long a server may say nothing before it is left. That outlasts a slow disk, and leaves
+    /// time to reach another server while guards are valid.
+    fn silence(&self) -> Duration {
+        (self.timeout / 4).clamp(Duration::from_millis(500), Duration::from_secs(10))
+    }
+
+    /// Fails once every server has. Those that hang up, as all do during an election, are asked
+    /// again while a silent one is awaited.
+    async fn race(&self) -> Result<Connection, zk::Error> {
+        let servers = &self.settings.servers;
+        let attempt = |index: usize, pause: Option<Duration>| async move {
+            if let Some(pause) = pause {
+                sleep(pause).await;
+            }
+            (index, self.connect(&servers[index], None).await)
+        };
+        let first = getrandom::u32().map_or(0, |random| random as usize % servers.len());
+        let mut untried = (first..servers.len()).chain(0..first);
+        let (mut attempts, mut failed) = (FuturesUnordered::new(), HashSet::new());
+        let mut pauses = backoff(HEAD_START / 2).build();
+        loop {
+            attempts.extend(untried.next().map(|index| attempt(index, None)));
+            if let Ok(Some((index, outcome))) = timeout(HEAD_START, attempts.next()).await {
+                failed.insert(index);
+                if !is_unanswered(&outcome) || failed.len() == servers.len() {
+                    return outcome;
+                }
+                attempts.push(attempt(index, pauses.next()));
             }
         }
-        return outcome;
     }
-    let zk = outcome?;
-    zk.auth("digest", digest.as_bytes()).await?;
-    Ok(zk)
+
+    /// The transport sends a login right behind its request for a session. A server on Netty, as
+    /// each with TLS is, may answer the login first, and the transport then hangs up.
+    async fn connect(
+        &self,
+        server: &Host,
+        session: Option<&SessionInfo>,
+    ) -> Result<Connection, zk::Error> {
+        let mut anonymous = zk::Client::connector()
+            .with_session_timeout(self.timeout)
+            .with_connection_timeout(self.silence())
+            .with_fail_eagerly();
+        if let Some(session) = session {
+            anonymous = anonymous.with_session(session.clone());
+        }
+        let open = |connector| Connection::open(self.settings, connector, server);
+        let (logged_in, digests) = match &self.logins {
+            Logins::None => return open(anonymous).await,
+            Logins::Digest(digests) => {
+                let first = digests.first().map_or("", String::as_str);
+                (anonymous.clone().with_auth("digest", first.as_bytes()), &digests[..])
+            }
+            Logins::Sasl(user, password) => {
+                let login = SaslOptions::digest_md5(user.clone(), password.clone());
+                (anonymous.clone().with_sasl(login), &[][..])
+            }
+        };
+        let (start, mut anonymous) = (now(), (!digests.is_empty()).then_some(anonymous));
+        for _ in 0..LOGIN_ATTEMPTS {
+            match open(logged_in.clone()).await {
+                Ok(connection) => return log_in(connection, digests.get(1..).unwrap_or(&[])).await,
+                Err(zk::Error::NoHosts) if now().since(start) < self.silence() => {}
+                Err(error) => return Err(error),
+            }
+            // This costs a round trip more, but leaves the server no two answers to swap. With
+            // `enforce.auth.enabled` it is refused, at the ping that ends the handshake.
+            if let Some(anonymous) = anonymous.take() {
+                match open(anonymous).await {
+                    Err(zk::Error::AuthFailed) => {}
+                    outcome => return log_in(outcome?, digests).await,
+                }
+            }
+        }
+        Err(zk::Error::NoHosts)
+    }
+}
+
+/// One at a time, since the answers to two logins cannot be told apart.
+async fn log_in(connection: Connection, digests: &[String]) -> Result<Connection, zk::Error> {
+    for digest in digests {
+        tokio::select! {
+            biased;
+            outcome = connection.zk.auth("digest", digest.as_bytes()) => outcome?,
+            () = connection.lost() => return Err(zk::Error::NoHosts),
+        }
+    }
+    Ok(connection)
+}
+
+/// The transport does not say why.
+fn is_unanswered(outcome: &Result<Connection, zk::Error>) -> bool {
+    matches!(outcome, Err(zk::Error::NoHosts | zk::Error::Timeout))
 }

@@ -8,9 +8,9 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use zookeeper_client::{self as zk, CreateMode};
 
+use super::connection::{Connection, now};
 use super::failure::Explain;
 use super::layout::LOCKS;
-use super::session::{Session, now};
 use crate::base::clock::Moment;
 use crate::base::error::Result;
 use crate::base::sync::lock;
@@ -23,7 +23,7 @@ const SERVERS_SWEEP: Duration = Duration::from_secs(60);
 /// longer, since the server removes one level at a time.
 const LATELY: Duration = Duration::from_secs(2);
 
-/// The directories that a session has used. Knowing them only saves requests.
+/// The directories that a connection has used. Knowing them only saves requests.
 #[derive(Default)]
 pub(super) struct Directories(Mutex<Recent>);
 
@@ -36,27 +36,35 @@ struct Recent {
 /// Directories that have been sent ahead of a write. An empty one may be swept at any moment,
 /// so the write follows in the same pipeline, and is repeated if it finds none.
 #[derive(Default)]
-pub(super) struct Groundwork<'a>(Vec<(String, BoxFuture<'a, Result<(), zk::Error>>)>);
+pub(super) struct Parents<'a>(Vec<(String, BoxFuture<'a, Result<(), zk::Error>>)>);
 
-impl<'a> Groundwork<'a> {
-    /// The directory and all above it.
-    pub(super) fn all(session: &'a Session, directory: &str) -> Self {
-        let paths = ancestors(directory).chain([directory]);
-        Self(paths.map(|path| (path.to_owned(), make(session, path.to_owned()).boxed())).collect())
-    }
-
-    /// For a write's first attempt, only those that may well be missing. For later ones, all.
-    pub(super) fn for_attempt(session: &'a Session, directory: &str, attempt: usize) -> Self {
+impl Directories {
+    /// Sends the directory and those above it: for a write's first attempt, only those that may
+    /// well be missing.
+    pub(super) fn prepare<'a>(
+        &self,
+        connection: &'a Connection,
+        directory: &str,
+        attempt: usize,
+    ) -> Parents<'a> {
         if attempt > 0 {
-            return Self::all(session, directory);
+            return Parents::all(connection, directory);
         }
         let above = ancestors(directory).map(|path| (path, SERVERS_SWEEP));
         for (path, lately) in above.chain([(directory, LATELY)]) {
-            if !note_use(session, path, lately) {
-                drop(make(session, path.to_owned()));
+            if !note_use(&mut lock(&self.0), connection, path, lately) {
+                drop(make(connection, path.to_owned()));
             }
         }
-        Self::default()
+        Parents::default()
+    }
+}
+
+impl<'a> Parents<'a> {
+    /// The directory and all above it.
+    pub(super) fn all(connection: &'a Connection, directory: &str) -> Self {
+        let paths = ancestors(directory).chain([directory]).map(str::to_owned);
+        Self(paths.map(|path| (path.clone(), make(connection, path).boxed())).collect())
     }
 
     /// Fails if the directory is missing for a reason that will last.
@@ -79,8 +87,13 @@ fn ancestors(directory: &str) -> impl Iterator<Item = &str> {
 }
 
 /// Answers whether the directory has been used within `lately`.
-fn note_use(session: &Session, directory: &str, lately: Duration) -> bool {
-    let (now, mut recent) = (now(), lock(&session.directories.0));
+fn note_use(
+    recent: &mut Recent,
+    connection: &Connection,
+    directory: &str,
+    lately: Duration,
+) -> bool {
+    let now = now();
     if let Some(used) = recent.last_used.get_mut(directory) {
         return now.since(std::mem::replace(used, now)) < lately;
     }
@@ -95,18 +108,18 @@ fn note_use(session: &Session, directory: &str, lately: Duration) -> bool {
         // A path is left to it, as its node may be the application's.
         let ours = oldest.strip_prefix(LOCKS).is_some_and(|rest| rest.starts_with('/'));
         if ours && now.since(used) < SERVERS_SWEEP {
-            drop(session.zk.delete(&oldest, None));
+            drop(connection.zk.delete(&oldest, None));
         }
     }
     false
 }
 
 /// The server never sweeps a container that has had no child, so this one is born having had one.
-fn make(session: &Session, path: String) -> impl Future<Output = Result<(), zk::Error>> {
-    let (mut writer, child) = (session.zk.new_multi_writer(), format!("{path}/new"));
+fn make(connection: &Connection, path: String) -> impl Future<Output = Result<(), zk::Error>> {
+    let (mut writer, child) = (connection.zk.new_multi_writer(), format!("{path}/new"));
     let reply = writer
-        .add_create(&path, &[], &session.mode(CreateMode::Container))
-        .and_then(|()| writer.add_create(&child, &[], &session.mode(CreateMode::Persistent)))
+        .add_create(&path, &[], &connection.mode(CreateMode::Container))
+        .and_then(|()| writer.add_create(&child, &[], &connection.mode(CreateMode::Persistent)))
         .and_then(|()| writer.add_delete(&child, None))
         .map(|()| writer.commit());
     async move { Ok(reply?.await.map(drop)?) }

@@ -20,15 +20,15 @@ use crate::base::clock::Moment;
 /// Enough to span the slack twice over.
 const BEATS_KEPT: usize = 18;
 
-pub(super) struct Relay {
+pub(super) struct HeartbeatLog {
     timeout: Duration,
-    /// The leader itself opened the session, no sooner than this.
+    /// The leader itself opened or resumed the session, no sooner than this.
     opened: Moment,
     /// When each recent heartbeat was sent and answered, oldest first.
     beats: VecDeque<(Moment, Moment)>,
 }
 
-impl Relay {
+impl HeartbeatLog {
     pub(super) fn new(timeout: Duration, opened: Moment) -> Self {
         Self { timeout, opened, beats: VecDeque::new() }
     }
@@ -37,7 +37,7 @@ impl Relay {
         self.timeout / 24
     }
 
-    /// The relay's delay, and room for the pauses between heartbeats and for their round trips.
+    /// The follower's delay, and room for the pauses between heartbeats and for their round trips.
     pub(super) fn slack(&self) -> Duration {
         self.delay() + self.timeout / 8
     }
@@ -73,10 +73,10 @@ mod tests {
         Moment::ZERO + Duration::from_millis(millis)
     }
 
-    fn beating_until(end: u64) -> Relay {
-        let mut relay = Relay::new(Duration::from_secs(8), at(0));
-        (0..end).step_by(333).for_each(|sent| relay.beat(at(sent), at(sent + 10)));
-        relay
+    fn beating_until(end: u64) -> HeartbeatLog {
+        let mut log = HeartbeatLog::new(Duration::from_secs(8), at(0));
+        (0..end).step_by(333).for_each(|sent| log.beat(at(sent), at(sent + 10)));
+        log
     }
 
     #[test]
@@ -88,14 +88,14 @@ mod tests {
 
     #[test]
     fn after_a_pause_a_write_counts_only_once_a_heartbeat_has_been_relayed() {
-        let mut relay = beating_until(10_000);
-        relay.beat(at(17_000), at(17_010));
-        assert!(!relay.vouches(at(17_020), at(17_020)));
-        relay.beat(at(19_000), at(19_005));
-        assert!(!relay.vouches(at(19_005), at(17_020)));
-        relay.beat(at(19_010), at(19_020));
-        assert!(!relay.vouches(at(19_015), at(17_020)));
-        assert!(relay.vouches(at(19_020), at(17_020)));
+        let mut log = beating_until(10_000);
+        log.beat(at(17_000), at(17_010));
+        assert!(!log.vouches(at(17_020), at(17_020)));
+        log.beat(at(19_000), at(19_005));
+        assert!(!log.vouches(at(19_005), at(17_020)));
+        log.beat(at(19_010), at(19_020));
+        assert!(!log.vouches(at(19_015), at(17_020)));
+        assert!(log.vouches(at(19_020), at(17_020)));
     }
 
     /// The follower may not have read a ping since it answered the last heartbeat.

@@ -5,21 +5,19 @@ use std::time::Duration;
 
 use futures_util::future::try_join_all;
 use futures_util::{StreamExt, TryStreamExt, stream};
-use zookeeper_client::{self as zk, Stat};
+use zookeeper_client::Stat;
 
-use super::failure::Explain;
-use super::layout::{self, Contender, LOCKS, RESERVED};
+use super::failure::{Explain, unless_unreadable};
+use super::layout::{self, Contender, LOCKS};
 use super::listing::Listing;
-use super::server_clock;
 use super::session::Session;
+use super::walk::{WIDTH, paths_in_use};
 use crate::base::error::Result;
 use crate::base::name::Name;
-use crate::base::status::{Mode, Participant};
+use crate::base::status::Participant;
 use crate::base::token::Token;
 use crate::store::{Extent, Queue};
 
-/// Directories that are read at once. Renewals share the connection.
-const WIDTH: usize = 128;
 /// How often a queue is read again because its holders left while it was read.
 const ROUNDS: usize = 8;
 
@@ -34,7 +32,7 @@ pub(super) async fn inspect(session: &Session, name: &Name, extent: Extent) -> R
 }
 
 pub(super) async fn list(session: &Session, prefix: &str) -> Result<Vec<(Name, Queue)>> {
-    session.zk.sync("/").await.explain("sync", "/")?;
+    session.ping().await?;
     let mut names = Vec::new();
     if !prefix.starts_with('/') {
         let segments = session.zk.list_children(LOCKS).await.if_there("list", LOCKS)?;
@@ -48,8 +46,11 @@ pub(super) async fn list(session: &Session, prefix: &str) -> Result<Vec<(Name, Q
     let time = if names.is_empty() { None } else { time(session).await };
     let look = |name: Name| async move {
         let directory = layout::directory(&name);
-        let listing = session.list(&directory).await?;
-        let queue = describe(session, &directory, listing, Extent::Everyone, time).await?;
+        let queue = async {
+            let listing = session.list(&directory).await?;
+            describe(session, &directory, listing, Extent::Everyone, time).await
+        };
+        let queue = unless_unreadable(queue.await)?.unwrap_or_default();
         let ours = queue.holders.iter().chain(&queue.waiters).any(|it| !it.foreign);
         Ok(ours.then_some((name, queue)))
     };
@@ -59,42 +60,7 @@ pub(super) async fn list(session: &Session, prefix: &str) -> Result<Vec<(Name, Q
 
 /// Reading the clock takes a write. An onlooker who may not write sees no ages.
 async fn time(session: &Session) -> Option<i64> {
-    server_clock::roughly(session).await.ok()
-}
-
-/// Walks the tree for paths that start with `prefix` and have a node of ours.
-async fn paths_in_use(session: &Session, prefix: &str) -> Result<Vec<Name>> {
-    let top = prefix.rsplit_once('/').map_or("", |(top, _)| top);
-    let mut level = Vec::from_iter(layout::flaw_in(top).is_none().then(|| top.to_owned()));
-    let mut found = Vec::new();
-    while !level.is_empty() {
-        let read = |path: String| async move {
-            let children =
-                session.zk.list_children(if path.is_empty() { "/" } else { &path }).await;
-            (children, path)
-        };
-        let paths = stream::iter(std::mem::take(&mut level));
-        let mut replies = paths.map(read).buffer_unordered(WIDTH);
-        while let Some((children, path)) = replies.next().await {
-            // Other applications' trees may be closed to us.
-            if let Err(zk::Error::NoAuth) = children {
-                continue;
-            }
-            let mut in_use = false;
-            for child in children.if_there("list", &path)?.unwrap_or_default() {
-                match Contender::parse(&child)? {
-                    Some(contender) => in_use |= contender.id.is_some(),
-                    None => level.push(format!("{path}/{child}")),
-                }
-            }
-            let name = Name::stored(&path);
-            if in_use && path.starts_with(prefix) && layout::check(&name).is_ok() {
-                found.push(name);
-            }
-        }
-        level.retain(|path| path.starts_with(prefix) && !RESERVED.contains(&path.as_str()));
-    }
-    Ok(found)
+    session.clock.roughly(session).await.ok()
 }
 
 async fn describe(
@@ -137,7 +103,7 @@ fn participant(
         age: age.map(Duration::from_millis),
         foreign: contender.id.is_none(),
         broken: contender.revoked,
-        ..Participant::new(Mode::of(contender.kind), contender.node.as_bytes())
+        ..Participant::of(contender.kind, contender.node.as_bytes())
     };
     if !known.foreign {
         return known.described_by(data);

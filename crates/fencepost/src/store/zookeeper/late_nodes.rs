@@ -1,7 +1,9 @@
-//! Removes a node that was created after its ticket had been searched for and not found.
+//! Nodes whose create was given up.
 //!
-//! A request can outlast its connection in a follower that is cut off, and reach the leader when
-//! the link heals. Its node would then block the lock for as long as the session lives.
+//! A session's requests are taken in order, and the leader refuses most that a server forwards
+//! after the session has moved on. But a request can outlast its connection in a follower that is
+//! cut off, and reach the leader when the link heals. Its node is then a spare: it gives its ticket
+//! no right, and would block the lock for as long as the session lives.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,36 +14,68 @@ use super::failure::Explain;
 use super::layout;
 use super::session::Session;
 use crate::base::error::Result;
-use crate::base::sync::lock;
 use crate::base::ticket::Ticket;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 /// The pause doubles each time. That covers four minutes, long after a leader drops a follower.
 const LOOKS: u32 = 10;
 
-pub(super) async fn remove(session: Arc<Session>, ticket: Ticket) {
-    for look in 0..LOOKS {
-        sleep(FIRST_PAUSE * 2_u32.pow(look)).await;
-        while !look_once(&session, &ticket).await.unwrap_or_else(|error| !error.is_outage()) {
-            sleep(FIRST_PAUSE).await;
+/// The paths of each ticket's nodes, oldest first. One that has none may get one late.
+pub(super) async fn locate(
+    session: &Arc<Session>,
+    tickets: &[Arc<Ticket>],
+    directory: &str,
+) -> Result<Vec<Vec<String>>> {
+    let (pulse, children) = tokio::join!(session.pulse(), session.zk.list_children(directory));
+    pulse?;
+    let mut children = children.if_there("list", directory)?.unwrap_or_default();
+    children.sort_unstable();
+    let paths_of = |ticket: &Arc<Ticket>| {
+        let own = children.iter().filter(|child| layout::belongs_to(child, ticket.id));
+        let paths: Vec<_> = own.map(|child| format!("{directory}/{child}")).collect();
+        if paths.is_empty()
+            && !ticket.id.is_revoked()
+            && session.own().late.insert(ticket.id, ticket.clone()).is_none()
+        {
+            session.spawn(await_spares(session.clone(), ticket.clone()));
         }
+        paths
+    };
+    Ok(tickets.iter().map(paths_of).collect())
+}
+
+/// Takes up the search that an earlier connection had begun.
+pub(super) fn resume(session: &Arc<Session>) {
+    for ticket in session.own().late.values() {
+        session.spawn(await_spares(session.clone(), ticket.clone()));
     }
 }
 
-/// Gives `false` while the ticket is in use, since it may then hold by either of its nodes.
-async fn look_once(session: &Session, ticket: &Ticket) -> Result<bool> {
-    let is_in_use = || lock(&session.roster).place(ticket.id).is_some();
-    if is_in_use() {
-        return Ok(false);
+async fn await_spares(session: Arc<Session>, ticket: Arc<Ticket>) {
+    for look in 0..LOOKS {
+        sleep(FIRST_PAUSE * 2_u32.pow(look)).await;
+        while !remove_spares(&session, &ticket).await.unwrap_or_else(|error| !error.is_outage()) {
+            sleep(FIRST_PAUSE).await;
+        }
     }
+    session.own().late.remove(&ticket.id);
+}
+
+/// Gives `false` while it is not known which node is the ticket's own.
+async fn remove_spares(session: &Session, ticket: &Ticket) -> Result<bool> {
     let directory = layout::directory(&ticket.name);
     let children = session.zk.list_children(&directory).await.if_there("list", &directory)?;
     for child in children.iter().flatten().filter(|child| layout::belongs_to(child, ticket.id)) {
-        if is_in_use() {
-            return Ok(false);
-        }
         let path = format!("{directory}/{child}");
-        session.zk.delete(&path, None).await.if_there("delete", &path)?;
+        let deletion = {
+            let own = session.own();
+            match own.node(ticket.id) {
+                Some(node) if layout::has_number(child, node.number) => continue,
+                None if own.is_unsure(ticket.id) => return Ok(false),
+                _ => session.zk.delete(&path, None),
+            }
+        };
+        deletion.await.if_there("delete", &path)?;
         tracing::debug!(name = %ticket.name, "removed a node that was created late");
     }
     Ok(true)

@@ -108,13 +108,17 @@ pub(super) fn listed_size(ticket: &Ticket) -> usize {
     4 + stem(ticket).len() + token + NUMBER_DIGITS
 }
 
-/// The node whose creation says that an exclusive holder has released. See [`super::waiting`].
-pub(super) fn baton(directory: &str, holder: TicketId) -> String {
+/// The node whose creation says that an exclusive holder has released. See `waiting.rs`.
+pub(super) fn release_marker(directory: &str, holder: TicketId) -> String {
     format!("{directory}/fp{FORMAT}-{holder}-done")
 }
 
 pub(super) fn belongs_to(node: &str, ticket: TicketId) -> bool {
     signature(node).is_some_and(|(_, id, _)| id == ticket)
+}
+
+pub(super) fn has_number(node: &str, number: u32) -> bool {
+    node.ends_with(&format!("{number:010}"))
 }
 
 /// Adds the holder's lease to the JSON that describes a ticket, for whoever revokes it.
@@ -143,7 +147,7 @@ pub(super) struct Contender {
     pub id: Option<TicketId>,
     /// The token of a downgraded writer or of a stand-in.
     pub inherited: Option<Token>,
-    /// Whether it is the stand-in of a revoked holder. See [`super::breaking`].
+    /// Whether it is the stand-in of a revoked holder. See `breaking.rs`.
     pub revoked: bool,
 }
 
@@ -197,7 +201,7 @@ impl Contender {
     pub(super) fn continues(&self, node: &str) -> bool {
         match (self.id, signature(node)) {
             (Some(own), Some((_, id, rest))) => {
-                own.revoked() == id.revoked() && rest.ends_with(&format!("{:010}", self.number))
+                own.revoked() == id.revoked() && has_number(rest, self.number)
             }
             _ => self.node == node || replaced(&self.node).is_some_and(|(_, name)| name == node),
         }
@@ -243,7 +247,7 @@ mod tests {
             let seen = parse(&downgraded_node(&ticket, 42, token)).unwrap();
             assert_eq!((seen.kind, seen.number, seen.inherited), (Kind::Read, 42, Some(token)));
         }
-        assert_eq!(parse(&baton("/a", id)), None);
+        assert_eq!(parse(&release_marker("/a", id)), None);
     }
 
     #[test]

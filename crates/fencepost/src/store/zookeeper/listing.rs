@@ -14,11 +14,16 @@ use crate::base::ticket::{Kind, TicketId, holding};
 #[derive(Debug, Default)]
 pub(super) struct Listing(VecDeque<Contender>);
 
+/// A ticket and its node's number. The id alone is not enough, since a ticket may have a spare node.
+pub(super) type NodeKey = (TicketId, u32);
+
 /// What a waiter should watch.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Obstacle {
     /// It cannot hold before this node has gone.
     Node(Contender),
+    /// The same, and the release marker of this node's ticket admits it.
+    Release(Contender),
     /// It wants a permit, and cannot hold before this node has gone or has been granted one.
     Predecessor(Contender),
     /// It wants a permit and is next in line, so any holder's leaving admits it.
@@ -63,12 +68,24 @@ impl Listing {
         self.0.iter()
     }
 
-    pub(super) fn find(&self, id: TicketId) -> Option<&Contender> {
-        self.iter().find(|contender| contender.id == Some(id))
+    fn place(&self, (id, number): NodeKey) -> Option<usize> {
+        self.iter().position(|it| it.id == Some(id) && it.number == number)
     }
 
-    pub(super) fn is_last(&self, id: TicketId) -> bool {
-        self.0.back().is_some_and(|last| last.id == Some(id))
+    pub(super) fn contains(&self, key: NodeKey) -> bool {
+        self.place(key).is_some()
+    }
+
+    pub(super) fn is_last(&self, key: NodeKey) -> bool {
+        self.place(key).is_some_and(|place| place + 1 == self.0.len())
+    }
+
+    /// The names of the other nodes that these tickets have.
+    pub(super) fn spares(&self, keys: &[NodeKey]) -> Vec<String> {
+        let is_spare = |node: &&Contender| {
+            keys.iter().any(|(id, number)| node.id == Some(*id) && node.number != *number)
+        };
+        self.iter().filter(is_spare).map(|spare| spare.node.clone()).collect()
     }
 
     /// How many at the front hold.
@@ -78,32 +95,36 @@ impl Listing {
         count + self.iter().skip(count).take_while(|twin| Some(twin.number) == last).count()
     }
 
-    pub(super) fn holds(&self, id: TicketId) -> bool {
-        self.iter().take(self.holders()).any(|holder| holder.id == Some(id))
+    pub(super) fn holds(&self, key: NodeKey) -> bool {
+        self.place(key).is_some_and(|place| place < self.holders())
     }
 
-    /// `None` if the ticket holds or is not listed.
-    pub(super) fn obstacle(&self, id: TicketId) -> Option<Obstacle> {
-        let place = self.iter().position(|contender| contender.id == Some(id))?;
+    /// `None` if the node holds or is not listed.
+    pub(super) fn obstacle(&self, key: NodeKey) -> Option<Obstacle> {
+        let place = self.place(key)?;
         let (kind, holders) = (self.0.get(place)?.kind, self.holders());
         if place < holders {
             return None;
         }
         let mut ahead = self.iter().take(place).rev();
+        let nearest = ahead.find(|it| (kind, it.kind) != (Kind::Read, Kind::Read))?.clone();
         Some(match kind {
-            Kind::Mutex | Kind::Write => Obstacle::Node(ahead.next()?.clone()),
-            Kind::Read => Obstacle::Node(ahead.find(|it| it.kind != Kind::Read)?.clone()),
-            Kind::Permit(_) => match ahead.next()? {
-                nearest if nearest.kind != kind => Obstacle::Node(nearest.clone()),
-                _ if place == holders => Obstacle::AnyHolder,
-                nearest => Obstacle::Predecessor(nearest.clone()),
-            },
+            // A permit needs a listing anyway, to know whether to announce its grant.
+            Kind::Permit(_) if nearest.kind != kind => Obstacle::Node(nearest),
+            Kind::Permit(_) if place == holders => Obstacle::AnyHolder,
+            Kind::Permit(_) => Obstacle::Predecessor(nearest),
+            _ if self.trusts_marker_of(&nearest) => Obstacle::Release(nearest),
+            _ => Obstacle::Node(nearest),
         })
     }
 
-    /// Whether another library's node is ahead of this one.
-    pub(super) fn has_foreign_before(&self, node: &Contender) -> bool {
-        self.iter().take_while(|it| it.number < node.number).any(|it| it.id.is_none())
+    /// A holder of another version may have passed a foreign node that it does not know, or may
+    /// hold by an earlier node of the same ticket.
+    fn trusts_marker_of(&self, node: &Contender) -> bool {
+        let mut ahead = self.iter().take_while(|it| it.number < node.number);
+        node.kind.is_exclusive()
+            && node.id.is_some()
+            && ahead.all(|it| it.id.is_some() && it.id != node.id)
     }
 
     /// Forgets all up to an exclusive holder that has released.
@@ -130,10 +151,12 @@ mod tests {
         let mut children: Vec<_> = (0..).zip(markers).map(node).collect();
         children.reverse();
         let listing = listing_of(&children);
-        let sign = |n| match listing.obstacle(id(n)) {
+        let sign = |n| match listing.obstacle((id(n), n as u32)) {
             None => "-".to_owned(),
             Some(Obstacle::AnyHolder) => "*".to_owned(),
-            Some(Obstacle::Node(it) | Obstacle::Predecessor(it)) => it.number.to_string(),
+            Some(Obstacle::Node(it) | Obstacle::Release(it) | Obstacle::Predecessor(it)) => {
+                it.number.to_string()
+            }
         };
         (0..markers.len() as u64).map(sign).collect()
     }
@@ -148,13 +171,24 @@ mod tests {
     }
 
     #[test]
+    fn a_spare_node_neither_holds_for_its_ticket_nor_admits_by_a_marker() {
+        let node = |(n, serial)| format!("fp1-{}-lock-{n:010}", id(serial));
+        let children: Vec<_> = (0..).zip([1, 2, 1, 3]).map(node).collect();
+        let listing = listing_of(&children);
+        assert!(!listing.holds((id(1), 2)));
+        assert_eq!(listing.spares(&[(id(1), 2)]), children[..1]);
+        assert!(matches!(listing.obstacle((id(2), 1)), Some(Obstacle::Release(_))));
+        assert!(matches!(listing.obstacle((id(3), 3)), Some(Obstacle::Node(_))));
+    }
+
+    #[test]
     fn a_curator_writer_that_also_reads_blocks_readers() {
         let reader = format!("fp1-{}-__READ__0000000001", id(1));
         let children = [reader, "a-__READ__0000000000".into(), "b-__WRIT__0000000000".into()];
         let listing = listing_of(&children);
         assert_eq!(listing.holders(), 2);
         assert!(
-            matches!(listing.obstacle(id(1)), Some(Obstacle::Node(it)) if it.kind == Kind::Write)
+            matches!(listing.obstacle((id(1), 1)), Some(Obstacle::Node(it)) if it.kind == Kind::Write)
         );
     }
 }

@@ -5,26 +5,28 @@
 //! socket is found by its peer among the process's open files. If that fails, locks are slower
 //! and nothing else.
 
-use std::sync::Arc;
+use super::settings::{Settings, port_of};
+use crate::store::url::Host;
 
-use super::settings::Settings;
-
-pub(super) async fn set(settings: &Arc<Settings>) {
-    let settings = settings.clone();
-    if let Ok(Err(error)) = tokio::task::spawn_blocking(move || set_now(&settings)).await {
+pub(super) async fn set(settings: &Settings, server: &Host) {
+    // With TLS the socket leads to a tunnel, which sees to this.
+    if settings.tls().is_some() {
+        return;
+    }
+    let (host, port) = (server.name.clone(), port_of(server));
+    if let Ok(Err(error)) = tokio::task::spawn_blocking(move || set_now(&host, port)).await {
         tracing::debug!(%error, "cannot set TCP_NODELAY, so requests may wait for each other");
     }
 }
 
 #[cfg(unix)]
-fn set_now(settings: &Settings) -> std::io::Result<()> {
+fn set_now(host: &str, port: u16) -> std::io::Result<()> {
     use std::net::{SocketAddr, ToSocketAddrs};
     use std::os::fd::{BorrowedFd, RawFd};
 
     use rustix::net::{getpeername, sockopt};
 
-    let resolve = |server| super::settings::address_of(server).to_socket_addrs();
-    let servers: Vec<_> = settings.servers.iter().flat_map(resolve).flatten().collect();
+    let addresses: Vec<_> = (host, port).to_socket_addrs()?.collect();
     for entry in std::fs::read_dir("/dev/fd")? {
         let number = entry?.file_name().to_str().and_then(|name| name.parse::<RawFd>().ok());
         let Some(number) = number.filter(|number| *number >= 0) else { continue };
@@ -34,7 +36,7 @@ fn set_now(settings: &Settings) -> std::io::Result<()> {
         // and `TCP_NODELAY` on some other socket.
         let file = unsafe { BorrowedFd::borrow_raw(number) };
         let peer = getpeername(file).ok().flatten().and_then(|it| SocketAddr::try_from(it).ok());
-        if peer.is_some_and(|peer| servers.contains(&peer)) {
+        if peer.is_some_and(|peer| addresses.contains(&peer)) {
             // It fails only for a socket that has just been closed.
             let _ = sockopt::set_tcp_nodelay(file, true);
         }
@@ -43,6 +45,6 @@ fn set_now(settings: &Settings) -> std::io::Result<()> {
 }
 
 #[cfg(not(unix))]
-fn set_now(_: &Settings) -> std::io::Result<()> {
+fn set_now(_: &str, _: u16) -> std::io::Result<()> {
     Err(std::io::ErrorKind::Unsupported.into())
 }

@@ -1,11 +1,12 @@
-//! What a session knows of its own tickets. It does no I/O.
+//! What a session knows of its own nodes. It does no I/O.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use tokio::sync::Notify;
+use tokio::sync::oneshot;
 
 use super::layout;
+use super::listing::{Listing, NodeKey};
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::name::Name;
 use crate::base::ticket::{Ticket, TicketId};
@@ -16,11 +17,17 @@ use crate::base::token::Token;
 const MOST_PATH_BYTES: usize = 1_000_000;
 
 #[derive(Default)]
-pub(super) struct Roster {
-    places: BTreeMap<TicketId, Place>,
-    /// What the paths of `places` take in that record, without the chroot.
+pub(super) struct OwnNodes {
+    /// `None` for a ticket whose node may or may not exist, under a number that is not known.
+    nodes: BTreeMap<TicketId, Option<Node>>,
+    /// What their paths take in that record, without the chroot.
     path_bytes: usize,
-    lines: HashMap<Name, Line>,
+    /// For each lock that is awaited, by how many nodes, and its latest listing.
+    listings: HashMap<Name, (usize, Listing)>,
+    /// The node that must go before a waiter can hold. Dropping the sender ends the watch.
+    watches: HashMap<TicketId, (Option<String>, oneshot::Sender<()>)>,
+    /// Tickets for which a request that was given up may yet make a spare node.
+    pub late: HashMap<TicketId, Arc<Ticket>>,
     /// The newest ticket that this session or an earlier one has sent.
     newest: Option<TicketId>,
     /// The same, as it was when this session began.
@@ -28,48 +35,48 @@ pub(super) struct Roster {
 }
 
 #[derive(Clone, Debug)]
-pub(super) enum Place {
-    /// Its node may or may not exist, under a number that is not known.
-    Unsure,
-    Known(Node),
-}
-
-#[derive(Clone, Debug)]
 pub(super) struct Node {
+    pub ticket: Arc<Ticket>,
     pub number: u32,
     /// Its `czxid`.
     pub token: Token,
-    pub stage: Stage,
+    pub state: NodeState,
     /// Others have been seen at this lock, so someone probably waits for the release.
     pub contended: bool,
 }
 
-#[derive(Clone, Debug)]
-pub(super) enum Stage {
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum NodeState {
     Waiting,
     Held,
     /// It holds by its write node or by its read node.
     Downgrading,
     Downgraded,
-    /// It has a node, but can never be granted.
-    Failed(Error),
 }
 
-/// The session's waiters for one lock. One task serves it, for as long as it exists.
-struct Line {
-    /// By token, which is the order of the queue.
-    waiters: BTreeMap<Token, Arc<Ticket>>,
-    first_changed: Arc<Notify>,
-}
-
-impl Roster {
-    pub(super) fn is_empty(&self) -> bool {
-        self.places.is_empty()
+impl Node {
+    pub(super) fn key(&self) -> NodeKey {
+        (self.ticket.id, self.number)
     }
 
-    /// The roster of the session that follows this one.
-    pub(super) fn successor(&self) -> Self {
-        Self { newest: self.newest, inherited: self.newest, ..Self::default() }
+    /// While it is downgrading, that of its write node.
+    pub(super) fn path(&self) -> String {
+        match self.state {
+            NodeState::Downgraded => layout::downgraded_node(&self.ticket, self.number, self.token),
+            _ => layout::node(&self.ticket, self.number),
+        }
+    }
+}
+
+impl OwnNodes {
+    pub(super) fn is_empty(&self) -> bool {
+        self.nodes.is_empty() && self.late.is_empty()
+    }
+
+    /// Forgets everything. Gives the tickets that it had, and the table for the next session.
+    pub(super) fn end(&mut self) -> (Vec<TicketId>, Self) {
+        let Self { nodes, newest, .. } = std::mem::take(self);
+        (nodes.into_keys().collect(), Self { newest, inherited: newest, ..Self::default() })
     }
 
     /// Whether an earlier session may have made a node for the ticket. That node can outlast the
@@ -78,82 +85,107 @@ impl Roster {
         Some(id) <= self.inherited
     }
 
-    pub(super) fn clear(&mut self) -> impl Iterator<Item = TicketId> + use<> {
-        self.lines.clear();
-        self.path_bytes = 0;
-        std::mem::take(&mut self.places).into_keys()
+    pub(super) fn contains(&self, id: TicketId) -> bool {
+        self.nodes.contains_key(&id)
     }
 
-    pub(super) fn place(&self, id: TicketId) -> Option<Place> {
-        self.places.get(&id).cloned()
+    pub(super) fn node(&self, id: TicketId) -> Option<Node> {
+        self.nodes.get(&id)?.clone()
     }
 
-    /// Notes that a ticket's node is about to be made, unless the session has no room for it.
-    pub(super) fn attempt(&mut self, ticket: &Ticket, chroot: &str) -> Result<()> {
-        self.set(ticket, Place::Unsure);
-        if self.path_bytes + self.places.len() * chroot.len() <= MOST_PATH_BYTES {
+    /// Whether the ticket's create has been sent, and its outcome is not known.
+    pub(super) fn is_unsure(&self, id: TicketId) -> bool {
+        matches!(self.nodes.get(&id), Some(None))
+    }
+
+    /// Notes that the tickets' nodes are about to be made, unless the session has no room.
+    pub(super) fn attempt(&mut self, tickets: &[Arc<Ticket>], chroot: &str) -> Result<()> {
+        tickets.iter().for_each(|ticket| self.replace(ticket, None));
+        if self.path_bytes + self.nodes.len() * chroot.len() <= MOST_PATH_BYTES {
             return Ok(());
         }
-        self.forget(ticket);
+        self.forget_all(tickets);
         let message = format!(
             "this client holds or awaits {} locks, and their paths fill the {MOST_PATH_BYTES} \
              bytes that a ZooKeeper session can have: release some, or use another client",
-            self.places.len()
+            self.nodes.len()
         );
         Err(Error::new(ErrorKind::Store, message))
     }
 
-    pub(super) fn set(&mut self, ticket: &Ticket, place: Place) {
-        self.newest = self.newest.max(Some(ticket.id));
-        if self.places.insert(ticket.id, place).is_none() {
-            self.path_bytes += layout::listed_size(ticket);
-        }
+    pub(super) fn set(&mut self, node: Node) {
+        self.replace(&node.ticket.clone(), Some(node));
+    }
+
+    /// Makes a waiter a holder, and gives it if it was one.
+    pub(super) fn grant(&mut self, key: NodeKey) -> Option<Node> {
+        let node =
+            self.node(key.0).filter(|it| it.key() == key && it.state == NodeState::Waiting)?;
+        self.set(Node { state: NodeState::Held, ..node.clone() });
+        Some(node)
+    }
+
+    pub(super) fn forget_all(&mut self, tickets: &[Arc<Ticket>]) {
+        tickets.iter().for_each(|ticket| self.forget(ticket));
     }
 
     pub(super) fn forget(&mut self, ticket: &Ticket) {
-        self.step_out(ticket);
-        if self.places.remove(&ticket.id).is_some() {
-            self.path_bytes -= layout::listed_size(ticket);
+        let Some(node) = self.nodes.remove(&ticket.id) else { return };
+        self.path_bytes -= layout::listed_size(ticket);
+        if node.is_some_and(|node| node.state == NodeState::Waiting)
+            && let Some((waiters, _)) = self.listings.get_mut(&ticket.name)
+        {
+            *waiters -= 1;
+            if *waiters == 0 {
+                self.listings.remove(&ticket.name);
+            }
+            self.unwatch(ticket.id);
         }
     }
 
-    pub(super) fn has_line(&self, name: &Name) -> bool {
-        self.lines.contains_key(name)
-    }
-
-    /// Puts a waiter in line. If that starts a line, the result is for the task that must serve it.
-    #[must_use]
-    pub(super) fn enqueue(&mut self, ticket: &Arc<Ticket>, token: Token) -> Option<Arc<Notify>> {
-        let is_new = !self.has_line(&ticket.name);
-        let empty = || Line { waiters: BTreeMap::new(), first_changed: Arc::default() };
-        let line = self.lines.entry(ticket.name.clone()).or_insert_with(empty);
-        if line.waiters.first_key_value().is_some_and(|(first, _)| token < *first) {
-            line.first_changed.notify_one();
+    fn replace(&mut self, ticket: &Ticket, node: Option<Node>) {
+        self.forget(ticket);
+        if node.as_ref().is_some_and(|node| node.state == NodeState::Waiting) {
+            self.listings.entry(ticket.name.clone()).or_default().0 += 1;
         }
-        line.waiters.insert(token, ticket.clone());
-        is_new.then(|| line.first_changed.clone())
+        self.newest = self.newest.max(Some(ticket.id));
+        self.path_bytes += layout::listed_size(ticket);
+        self.nodes.insert(ticket.id, node);
     }
 
-    /// Takes a ticket out of its line, and gives its node if it was in one.
-    pub(super) fn step_out(&mut self, ticket: &Ticket) -> Option<&mut Node> {
-        let Some(Place::Known(node)) = self.places.get_mut(&ticket.id) else { return None };
-        let line = self.lines.get_mut(&ticket.name)?;
-        if line.waiters.first_key_value().is_some_and(|(first, _)| node.token == *first) {
-            line.first_changed.notify_one();
+    /// The latest listing of a lock, if one of these nodes waits there. It may be empty.
+    pub(super) fn listing(&mut self, name: &Name) -> Option<&mut Listing> {
+        self.listings.get_mut(name).map(|(_, listing)| listing)
+    }
+
+    pub(super) fn remember(&mut self, name: &Name, listing: Listing) {
+        if let Some(latest) = self.listing(name) {
+            *latest = listing;
         }
-        line.waiters.remove(&node.token).and(Some(node))
     }
 
-    pub(super) fn first(&self, name: &Name) -> Option<&Arc<Ticket>> {
-        self.lines.get(name)?.waiters.values().next()
+    /// The path of the node that the ticket's watch waits to see deleted.
+    pub(super) fn blocker(&self, id: TicketId) -> Option<String> {
+        self.watches.get(&id).filter(|(_, watch)| !watch.is_closed())?.0.clone()
     }
 
-    /// The first waiter of a line. If there is none the line ends, and its task must stop.
-    pub(super) fn first_or_end(&mut self, name: &Name) -> Option<Arc<Ticket>> {
-        let first = self.first(name).cloned();
-        if first.is_none() {
-            self.lines.remove(name);
-        }
-        first
+    /// The result ends when the watch is no longer wanted. `None` if the ticket does not wait.
+    pub(super) fn watch(
+        &mut self,
+        id: TicketId,
+        blocker: Option<String>,
+    ) -> Option<oneshot::Receiver<()>> {
+        self.node(id).filter(|node| node.state == NodeState::Waiting)?;
+        let (wanted, unwanted) = oneshot::channel();
+        self.watches.insert(id, (blocker, wanted));
+        Some(unwanted)
+    }
+
+    pub(super) fn unwatch(&mut self, id: TicketId) {
+        self.watches.remove(&id);
+    }
+
+    pub(super) fn unwatch_all(&mut self) {
+        self.watches.clear();
     }
 }

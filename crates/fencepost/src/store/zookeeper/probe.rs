@@ -1,84 +1,85 @@
 //! Asks one server about itself outside any session, with a four-letter command.
 
-use std::io::{self, Read, Write};
-use std::net::{TcpStream, ToSocketAddrs};
-use std::sync::Arc;
+use std::error::Error as _;
+use std::io;
+use std::io::ErrorKind::{BrokenPipe, ConnectionReset, UnexpectedEof};
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use rustls::{ClientConfig, ClientConnection, StreamOwned};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::time::timeout;
 
-use super::settings::{Settings, address_of};
-use crate::base::error::{Error, ErrorKind, Result};
+use super::settings::{Settings, port_of};
+use crate::base::error::{Error, Result};
 use crate::store::url::Host;
+use crate::store::{socket, tls};
 
-const PATIENCE: Duration = Duration::from_secs(2);
+const PATIENCE: Duration = Duration::from_secs(4);
 const LONGEST_REPLY: u64 = 64 * 1024;
 
 /// What each server says to `command`, in the URL's order.
-pub(super) async fn ask_all(settings: &Settings, command: &'static str) -> Vec<io::Result<String>> {
-    join_all(settings.servers.iter().cloned().map(|server| {
-        let tls = settings.tls.as_ref().map(|tls| tls.probe.clone());
-        async move { tokio::task::spawn_blocking(move || ask(&server, tls, command)).await? }
+pub(super) async fn ask_all(settings: &Settings, command: &str) -> Vec<Result<String>> {
+    join_all(settings.servers.iter().map(|server| async move {
+        timeout(PATIENCE, ask(settings, server, command)).await.unwrap_or_else(|_| {
+            Err(failed(server, "it does not answer; check the port and the tls option"))
+        })
     }))
     .await
 }
 
 /// Fails with the reason why no server can open a session, which the transport does not give.
 pub(super) async fn any_serves(settings: &Settings) -> Result<()> {
-    let mut causes = Vec::new();
+    let mut failures = Vec::new();
     for (server, reply) in settings.servers.iter().zip(ask_all(settings, "srvr").await) {
-        let cause = match reply {
-            Err(error) if is_about_certificates(&error) => {
-                let message = format!("TLS with {server} failed: {error}");
-                return Err(Error::new(ErrorKind::Refused, message));
+        let error = match reply.as_deref() {
+            Err(error) if !error.is_outage() => return Err(error.clone()),
+            Err(error) => error.clone(),
+            Ok(reply) if reply.contains("Mode:") || reply.contains("whitelist") => return Ok(()),
+            Ok(reply) if reply.contains("not currently serving") => {
+                failed(server, "it is starting, or has no quorum").answered()
             }
-            Err(error) => error.to_string(),
-            Ok(reply) if reply.contains("not currently serving") => "it has no quorum".to_owned(),
-            Ok(reply) if reply.contains("Mode:") => return Ok(()),
-            Ok(_) => "it does not answer as ZooKeeper does; check the port, the tls option and \
-                      the server's maxClientCnxns"
-                .to_owned(),
+            Ok("") => failed(
+                server,
+                "it hangs up at once, as it does at its connection limit (maxClientCnxns, 60 for \
+                 each client address by default) or if the tls option does not fit the port",
+            )
+            .answered(),
+            Ok(_) => failed(
+                server,
+                "it does not answer as ZooKeeper does; check the port and the tls option",
+            ),
         };
-        causes.push(format!("{server}: {cause}"));
+        failures.push(error);
     }
-    Err(Error::unreachable(causes.join("; ")))
+    failures.sort_by_key(|error| !error.was_answered());
+    failures.into_iter().reduce(|first, other| first.noting(other)).map_or(Ok(()), Err)
 }
 
-fn is_about_certificates(error: &io::Error) -> bool {
-    use rustls::Error::{AlertReceived, InvalidCertificate};
-    let cause = error.get_ref().and_then(|cause| cause.downcast_ref());
-    matches!(cause, Some(InvalidCertificate(_) | AlertReceived(_)))
-}
-
-fn ask(server: &Host, tls: Option<Arc<ClientConfig>>, command: &str) -> io::Result<String> {
-    let mut socket = Err(io::Error::other("the name has no address"));
-    for address in address_of(server).to_socket_addrs()? {
-        socket = socket.or_else(|_| TcpStream::connect_timeout(&address, PATIENCE));
-    }
-    let socket = socket?;
-    socket.set_read_timeout(Some(PATIENCE))?;
-    let Some(tls) = tls else { return converse(socket, command) };
-    let name = server.name.clone().try_into().map_err(io::Error::other)?;
-    let connection = ClientConnection::new(tls, name).map_err(io::Error::other)?;
-    converse(StreamOwned::new(connection, socket), command)
-}
-
-fn converse(mut stream: impl Read + Write, command: &str) -> io::Result<String> {
-    use io::ErrorKind::{BrokenPipe, ConnectionReset, TimedOut, UnexpectedEof, WouldBlock};
+async fn ask(settings: &Settings, server: &Host, command: &str) -> Result<String> {
+    let mut socket = match socket::open(&server.name, port_of(server), settings.tls()).await {
+        Err(error) if error.source().and_then(|it| it.downcast_ref()).is_some_and(is_hang_up) => {
+            return Ok(String::new());
+        }
+        socket => socket?,
+    };
     let mut reply = Vec::new();
-    let outcome = stream
-        .write_all(command.as_bytes())
-        .and_then(|()| stream.take(LONGEST_REPLY).read_to_end(&mut reply));
-    match outcome {
-        Err(error) if matches!(error.kind(), WouldBlock | TimedOut) => Err(io::Error::new(
-            TimedOut,
-            "it accepts a connection but does not answer; check the port and the tls option",
-        )),
+    let exchange = async {
+        socket.write_all(command.as_bytes()).await?;
+        socket.take(LONGEST_REPLY).read_to_end(&mut reply).await
+    };
+    match exchange.await {
         // The server ends its reply by hanging up, and not always politely.
-        Err(error) if !matches!(error.kind(), BrokenPipe | ConnectionReset | UnexpectedEof) => {
-            Err(error)
+        Err(error) if !is_hang_up(&error) => {
+            Err(tls::explain(&error).unwrap_or_else(|| failed(server, &error.to_string())))
         }
         _ => Ok(String::from_utf8_lossy(&reply).into_owned()),
     }
+}
+
+fn is_hang_up(error: &io::Error) -> bool {
+    matches!(error.kind(), BrokenPipe | ConnectionReset | UnexpectedEof)
+}
+
+fn failed(server: &Host, cause: &str) -> Error {
+    Error::unreachable(format_args!("{server}: {cause}"))
 }

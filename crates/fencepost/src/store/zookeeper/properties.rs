@@ -3,12 +3,12 @@
 use std::num::NonZeroU32;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 
 use super::layout::{self, Contender};
 use super::records::{self, Stored};
-use super::settings::Settings;
+use super::settings::{Logins, Settings};
 use crate::base::name::Name;
 use crate::base::ticket::{Kind, Ticket, TicketId};
 use crate::base::token::Token;
@@ -19,7 +19,7 @@ const NODE: &str = "(fp[0-2]-|[0-9a-f]{32}-|revoked-t|t[0-9]{1,20}-|of[0-9]{1,11
                     __rlock__|[0-9]{10}|[-+é0]){0,6}";
 
 fn settings(url: &str) -> crate::Result<Settings> {
-    Settings::new(StoreUrl::parse(url)?)
+    Settings::new(StoreUrl::parse(url)?, &Default::default())
 }
 
 fn kinds() -> impl Strategy<Value = Kind> {
@@ -32,11 +32,7 @@ fn contender(node: &str) -> Option<Contender> {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig {
-        rng_seed: RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..ProptestConfig::default()
-    })]
+    #![proptest_config(testkit::seeded())]
 
     #[test]
     fn a_url_that_is_accepted_has_servers_and_a_valid_chroot(
@@ -54,14 +50,12 @@ proptest! {
         servers in prop::collection::vec(("[a-z]{1,8}", 1..=u16::MAX), 1..4),
         chroot in "(/[a-z]{1,4}){1,3}",
     ) {
-        let list = |scheme: &str| {
-            let hosts = servers.iter().map(|(host, port)| format!("{scheme}{host}:{port}"));
-            hosts.collect::<Vec<_>>().join(",")
-        };
+        let hosts: Vec<_> = servers.iter().map(|(host, port)| format!("{host}:{port}")).collect();
         let escaped: String = password.bytes().map(|byte| format!("%{byte:02X}")).collect();
-        let settings = settings(&format!("zk://app:{escaped}@{}{chroot}", list("")))?;
-        prop_assert_eq!(settings.connect_string(), list("tcp://"));
-        prop_assert_eq!(settings.digest, Some(format!("app:{password}")));
+        let settings = settings(&format!("zk://app:{escaped}@{}{chroot}", hosts.join(",")))?;
+        prop_assert_eq!(settings.hosts(), hosts.join(","));
+        let (logins, digest) = (settings.logins().now_or_never(), format!("app:{password}"));
+        prop_assert!(matches!(logins, Some(Ok(Logins::Digest(it))) if it == [digest]));
         prop_assert_eq!(settings.chroot, chroot);
     }
 

@@ -9,8 +9,8 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use sha2::{Digest, Sha256};
 use zookeeper_client::{self as zk, CreateMode, MultiWriteError};
 
-use super::directories::{ATTEMPTS, Groundwork};
-use super::failure::{Explain, translate};
+use super::directories::{ATTEMPTS, Parents};
+use super::failure::{Explain, translate, unless_unreadable};
 use super::session::Session;
 use super::{layout, server_clock};
 use crate::base::error::{Error, ErrorKind, Result};
@@ -83,14 +83,14 @@ pub(super) async fn apply(session: &Session, request: &RecordRequest) -> Result<
     let (name, path) = (&request.name, path_of(&request.name));
     let RecordOp::Swap { expected, new } = &request.op else {
         let (time, stored) =
-            tokio::join!(biased; server_clock::roughly(session), read(session, &path));
+            tokio::join!(biased; session.clock.roughly(session), read(session, &path));
         return Ok(RecordReply::Found(live(stored?.as_ref(), time?)));
     };
     let mut unindexed = None;
     for attempt in 0..ATTEMPTS {
         // Behind a write, the read is not stale.
         let (time, old) =
-            tokio::join!(biased; server_clock::exactly(session), read(session, &path));
+            tokio::join!(biased; session.clock.exactly(session), read(session, &path));
         let (time, old) = (time?, old?);
         let found = live(old.as_ref(), time);
         let version = found.as_ref().map(|record| record.version);
@@ -110,17 +110,17 @@ pub(super) async fn apply(session: &Session, request: &RecordRequest) -> Result<
             && unindexed.take().as_ref() == Some(entry)
         {
             // Its entry was missing although it has not changed: someone has pruned the index.
-            drop(Groundwork::all(session, &old.index_directory()));
+            drop(Parents::all(session, &old.index_directory()));
             drop(session.zk.create(entry, &[], &session.mode(CreateMode::Persistent)));
         }
         let directories = new.iter().flat_map(|new| [directory_of(name), new.index_directory()]);
-        let groundwork: Vec<_> =
-            directories.map(|path| Groundwork::for_attempt(session, &path, attempt)).collect();
+        let parents: Vec<_> =
+            directories.map(|path| session.directories.prepare(session, &path, attempt)).collect();
         match write(session, name, old_entry.as_deref(), new.as_ref()).await {
             Ok(()) => return Ok(RecordReply::Swapped),
             Err(MultiWriteError::OperationFailed { index, source: zk::Error::NoNode }) => {
                 unindexed = old_entry.filter(|_| index == 0);
-                try_join_all(groundwork.into_iter().map(Groundwork::check)).await?;
+                try_join_all(parents.into_iter().map(Parents::check)).await?;
             }
             Err(MultiWriteError::OperationFailed { source: zk::Error::NodeExists, .. }) => {}
             Err(error) => return Err(translate(error.into(), "write", &path)),
@@ -146,14 +146,14 @@ pub(super) async fn find(
     let listings = stream::iter(directories).map(names_in).buffer_unordered(SEARCH_WIDTH);
     let names = listings.try_concat().await?;
     let if_marked = |name: Name| async move {
-        let stored = read(session, &path_of(&name)).await?;
+        let stored = unless_unreadable(read(session, &path_of(&name)).await)?.flatten();
         Ok(stored.filter(|it| is_marked(&it.record.body, marker)).map(|it| (name, it)))
     };
     let reads = stream::iter(names).map(if_marked).buffer_unordered(SEARCH_WIDTH);
     let marked = reads.try_filter_map(|marked| std::future::ready(Ok::<_, Error>(marked)));
     let marked: Vec<(Name, Stored)> = marked.try_collect().await?;
     // Reading the clock takes the right to write. An onlooker without it sees expired ones too.
-    let time = match server_clock::roughly(session).await {
+    let time = match session.clock.roughly(session).await {
         Err(error) if error.kind() == ErrorKind::Refused => i64::MIN,
         time => time?,
     };
@@ -213,7 +213,7 @@ mod tests {
             StoreUrl::parse(&server.url()),
             Context { identity, lease: HOUR, events, access: Default::default() },
         );
-        let store = super::super::connect(url.unwrap(), context).await.unwrap();
+        let store = super::super::open(url.unwrap(), context).unwrap();
         let name = Name::stored("run:1");
         let record = Record { version: 7, body: b"started".as_slice().into() };
 

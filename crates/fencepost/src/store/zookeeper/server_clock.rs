@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use zookeeper_client::{self as zk, CreateMode, MultiWriteResult};
 
+use super::connection::{Connection, now};
 use super::failure::Explain;
 use super::layout::HOME;
-use super::session::{Session, now};
 use crate::base::clock::Moment;
 use crate::base::error::{Error, Result};
 use crate::base::sync::lock;
@@ -25,10 +25,31 @@ impl ServerClock {
         *lock(&self.0) = Some((stamp, now()));
     }
 
-    fn estimate(&self) -> Option<i64> {
-        let (stamp, seen) = (*lock(&self.0))?;
-        let elapsed = Some(now().since(seen)).filter(|elapsed| *elapsed < TRUSTED_FOR)?;
-        Some(stamp.saturating_add(millis(elapsed)))
+    /// The time, a little late at most. It costs a write only if there has been none for a while.
+    pub(super) async fn roughly(&self, connection: &Connection) -> Result<i64> {
+        let latest = *lock(&self.0);
+        match latest.map(|(stamp, seen)| (stamp, now().since(seen))) {
+            Some((stamp, age)) if age < TRUSTED_FOR => Ok(stamp.saturating_add(millis(age))),
+            _ => self.exactly(connection).await,
+        }
+    }
+
+    /// The time at which a write, sent when this is first polled, was taken. It leaves nothing.
+    pub(super) async fn exactly(&self, connection: &Connection) -> Result<i64> {
+        let clock = format!("{HOME}/clock");
+        let mut outcome = stamp(connection, &clock).await;
+        // A home that stayed would have this client's ACL, though it may only be looking.
+        if let Err(zk::Error::NoNode) = outcome {
+            outcome = stamp(connection, HOME).await;
+        }
+        if let Err(zk::Error::NodeExists) = outcome {
+            outcome = stamp(connection, &clock).await;
+        }
+        let time = outcome.if_there("write under", HOME)?.flatten();
+        let time =
+            time.ok_or_else(|| Error::unreachable("the server's clock could not be read"))?;
+        self.saw(time);
+        Ok(time)
     }
 }
 
@@ -36,35 +57,10 @@ pub(super) fn millis(duration: Duration) -> i64 {
     i64::try_from(duration.as_millis()).unwrap_or(i64::MAX)
 }
 
-/// The time, a little late at most. It costs a write only if there has been none for a while.
-pub(super) async fn roughly(session: &Session) -> Result<i64> {
-    match session.server_clock.estimate() {
-        Some(time) => Ok(time),
-        None => exactly(session).await,
-    }
-}
-
-/// The time at which a write, sent when this is first polled, was taken. It leaves nothing behind.
-pub(super) async fn exactly(session: &Session) -> Result<i64> {
-    let clock = format!("{HOME}/clock");
-    let mut outcome = stamp(session, &clock).await;
-    // A home that stayed would have this client's ACL, though it may only be looking.
-    if let Err(zk::Error::NoNode) = outcome {
-        outcome = stamp(session, HOME).await;
-    }
-    if let Err(zk::Error::NodeExists) = outcome {
-        outcome = stamp(session, &clock).await;
-    }
-    let time = outcome.if_there("write under", HOME)?.flatten();
-    let time = time.ok_or_else(|| Error::unreachable("the server's clock could not be read"))?;
-    session.server_clock.saw(time);
-    Ok(time)
-}
-
 /// Of a transaction's steps, only `setData` gives a stat on every version of the server.
-async fn stamp(session: &Session, node: &str) -> Result<Option<i64>, zk::Error> {
-    let mut writer = session.zk.new_multi_writer();
-    writer.add_create(node, &[], &session.mode(CreateMode::Persistent))?;
+async fn stamp(connection: &Connection, node: &str) -> Result<Option<i64>, zk::Error> {
+    let mut writer = connection.zk.new_multi_writer();
+    writer.add_create(node, &[], &connection.mode(CreateMode::Persistent))?;
     writer.add_set_data(node, &[], None)?;
     writer.add_delete(node, None)?;
     Ok(writer.commit().await?.into_iter().find_map(|result| match result {

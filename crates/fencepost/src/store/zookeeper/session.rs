@@ -1,61 +1,69 @@
-//! One ZooKeeper session, and the proof that it lives.
+//! A session for as long as one connection lasts, and the proof that it lives.
 
-use std::sync::{Arc, Mutex};
+use std::ops::Deref;
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
-use tokio::sync::{Semaphore, watch};
-use zookeeper_client::{self as zk, CreateMode, CreateOptions, MultiWriteError, SessionState};
+use futures_util::{StreamExt, stream};
+use tokio::sync::watch;
+use tokio::time::sleep;
+use zookeeper_client::{self as zk, MultiWriteError};
 
+use super::connection::{Connection, now};
 use super::directories::Directories;
 use super::failure::{Explain, translate};
-use super::heartbeats::Relay;
+use super::heartbeats::HeartbeatLog;
 use super::listing::Listing;
-use super::own_nodes::Roster;
+use super::own_nodes::OwnNodes;
 use super::server_clock::ServerClock;
 use super::settings::Settings;
-use super::{dial, layout, nodelay, reconnect};
-use crate::base::clock::{Clock, Moment};
+use super::{layout, nodelay};
+use crate::base::clock::Moment;
 use crate::base::error::{Error, Result};
-use crate::base::lease;
+use crate::base::lease::SessionLease;
 use crate::base::sync::lock;
 use crate::base::ticket::Ticket;
-use crate::store::{Context, Event};
+use crate::store::Context;
 
-/// After a reconnect the transport sets its watches again in packets of 128 KiB, and takes the
-/// reply to a second packet for a fault. So the watched paths must fit in one.
-const WATCHED_BYTES: usize = 120 * 1024;
+/// Enough that a slow server's answers still prove the lease, and no more for an overloaded one.
+const BEATS_IN_FLIGHT: usize = 2;
 
 pub(super) struct Session {
-    pub zk: zk::Client,
+    connection: Connection,
     pub settings: Arc<Settings>,
     pub context: Arc<Context>,
-    pub terms: lease::SessionLease,
-    /// False from a lost connection until a server has confirmed `terms`. See [`reconnect`].
-    pub timeout_confirmed: watch::Sender<bool>,
-    /// What the session that follows this one asks for.
-    pub next_timeout: Mutex<Duration>,
-    pub roster: Mutex<Roster>,
+    pub terms: SessionLease,
     pub directories: Directories,
-    pub server_clock: ServerClock,
-    /// A permit for each byte of a watched path.
-    pub watch_room: Semaphore,
+    pub clock: ServerClock,
+    /// Passed on to the connection that resumes the session.
+    own: Arc<Mutex<OwnNodes>>,
     /// `None` on a server that stands alone, which hears every request itself.
-    relay: Option<watch::Sender<Relay>>,
-    ended: watch::Sender<bool>,
+    heartbeats: Option<watch::Sender<HeartbeatLog>>,
+    stopped: watch::Sender<bool>,
+}
+
+impl Deref for Session {
+    type Target = Connection;
+
+    fn deref(&self) -> &Connection {
+        &self.connection
+    }
 }
 
 impl Session {
-    /// The session runs tasks until [`end`](Self::end) is called.
-    pub(super) async fn open(
-        settings: &Arc<Settings>,
-        context: &Arc<Context>,
-        lease: Duration,
-    ) -> Result<Arc<Self>> {
-        let opened = now();
-        let zk = dial::session(settings, lease).await?;
-        let states = zk.state_watcher();
-        let (root, members, ()) =
-            tokio::join!(check_root(&zk), zk.get_config(), nodelay::set(settings));
+    /// It runs tasks until its connection is lost or [`stop`](Self::stop) is called.
+    pub(super) async fn start(
+        connection: Connection,
+        settings: Arc<Settings>,
+        context: Arc<Context>,
+        own: Arc<Mutex<OwnNodes>>,
+    ) -> Result<Self> {
+        // The first request is a write, so that no read sees less than the last connection's did.
+        let (zk, sent) = (&connection.zk, now());
+        let first = async { Ok(tokio::join!(biased; check_root(zk), zk.get_config())) };
+        let (first, ()) =
+            tokio::join!(connection.run(first), nodelay::set(&settings, &connection.server));
+        let (root, members) = first?;
         match root.explain("open", &settings.chroot)? {
             Some(zk::Error::NoNode) => {
                 return Err(Error::invalid(format!(
@@ -69,79 +77,59 @@ impl Session {
             }
             _ => {}
         }
+        let alone = match members.explain("read", "/zookeeper/config") {
+            Err(error) if error.is_outage() => return Err(error),
+            members => members.is_ok_and(|(members, _)| members.is_empty()),
+        };
         let timeout = zk.session_timeout();
-        let alone = members.is_ok_and(|(members, _)| members.is_empty());
-        if alone {
-            dial::check_one_server(settings).await?;
-        }
-        let relay = (!alone).then(|| Relay::new(timeout, opened));
-        let slack = relay.as_ref().map_or(Duration::ZERO, Relay::slack);
-        let session = Arc::new(Self {
-            zk,
-            settings: settings.clone(),
-            context: context.clone(),
-            terms: lease::SessionLease { timeout, slack },
-            timeout_confirmed: watch::Sender::new(true),
-            next_timeout: Mutex::new(lease),
-            roster: Mutex::default(),
+        let mut log = HeartbeatLog::new(timeout, connection.opened);
+        log.beat(sent, now());
+        let slack = if alone { Duration::ZERO } else { log.slack() };
+        Ok(Self {
+            connection,
+            settings,
+            context,
+            terms: SessionLease { timeout, slack },
             directories: Directories::default(),
-            server_clock: ServerClock::default(),
-            watch_room: Semaphore::new(WATCHED_BYTES),
-            relay: relay.map(watch::Sender::new),
-            ended: watch::Sender::new(false),
-        });
-        session.spawn(reconnect::follow(session.clone(), states));
-        session.spawn(session.clone().beat());
-        Ok(session)
+            clock: ServerClock::default(),
+            own,
+            heartbeats: (!alone).then(|| watch::Sender::new(log)),
+            stopped: watch::Sender::new(false),
+        })
     }
 
-    /// Stops its tasks, and reports its tickets gone.
-    pub(super) fn end(&self) {
-        self.ended.send_replace(true);
-        for id in lock(&self.roster).clear() {
-            self.context.events.send(Event::Gone(id));
-        }
+    pub(super) fn own(&self) -> MutexGuard<'_, OwnNodes> {
+        lock(&self.own)
+    }
+
+    pub(super) fn stop(&self) {
+        self.stopped.send_replace(true);
     }
 
     pub(super) fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
-        let mut ended = self.ended.subscribe();
+        let (mut stopped, lost) = (self.stopped.subscribe(), self.lost());
         tokio::spawn(async move {
             tokio::select! {
                 biased;
-                _ = ended.wait_for(|ended| *ended) => {}
+                _ = stopped.wait_for(|stopped| *stopped) => {}
+                () = lost => {}
                 () = task => {}
             }
         });
     }
 
-    pub(super) fn is_connected(&self) -> bool {
-        self.zk.state() == SessionState::SyncConnected && !self.has_ended()
-    }
-
-    pub(super) fn has_ended(&self) -> bool {
-        *self.ended.borrow()
-    }
-
     pub(super) fn stands_alone(&self) -> bool {
-        self.relay.is_none()
-    }
-
-    /// Waits until it is connected, or answers `false` once it never will be.
-    pub(super) async fn reconnected(&self) -> bool {
-        let mut state = self.zk.state_watcher();
-        while state.state() == SessionState::Disconnected {
-            state.changed().await;
-        }
-        !self.zk.state().is_terminated() && !self.has_ended()
-    }
-
-    pub(super) fn mode(&self, mode: CreateMode) -> CreateOptions<'static> {
-        mode.with_acls(self.settings.acls)
+        self.heartbeats.is_none()
     }
 
     /// The data of a ticket's node.
     pub(super) fn describe(&self, ticket: &Ticket) -> String {
         layout::with_lease(&self.context.identity.describe(ticket), self.terms.timeout)
+    }
+
+    /// A follower passes it to the leader.
+    pub(super) async fn ping(&self) -> Result<()> {
+        self.zk.sync("/").await.explain("sync", "/")
     }
 
     /// Sends a write that changes nothing. Its reply proves that a quorum still has the session,
@@ -153,24 +141,15 @@ impl Session {
     }
 
     /// Makes sure that a lease can be counted from `start`, given that a write sent since then
-    /// has been acknowledged. That is so at once, except after a reconnect or missed heartbeats.
+    /// has been acknowledged. That is so at once, except after slow or missed heartbeats.
     pub(super) async fn confirm_lease(&self, start: Moment) -> Result<()> {
-        let (mut confirmed, mut ended) =
-            (self.timeout_confirmed.subscribe(), self.ended.subscribe());
-        tokio::select! {
-            biased;
-            _ = confirmed.wait_for(|confirmed| *confirmed) => {}
-            _ = ended.wait_for(|ended| *ended) => {
-                return Err(Error::unreachable("the ZooKeeper session is over"));
-            }
-        }
-        let Some(relay) = &self.relay else { return Ok(()) };
-        if relay.borrow().vouches(start, start) {
+        let Some(log) = &self.heartbeats else { return Ok(()) };
+        if log.borrow().vouches(start, start) {
             return Ok(());
         }
-        let mut beats = relay.subscribe();
+        let mut beats = log.subscribe();
         // It cannot fail while `self` has the sender.
-        let _ = beats.wait_for(|relay| relay.vouches(now(), start)).await;
+        let _ = beats.wait_for(|log| log.vouches(now(), start)).await;
         self.pulse().await
     }
 
@@ -185,21 +164,20 @@ impl Session {
         }
     }
 
-    async fn beat(self: Arc<Self>) {
-        let Some(relay) = &self.relay else { return };
-        let interval = relay.borrow().beat_interval();
-        loop {
-            let (sent, pause) = (now(), tokio::time::sleep(interval));
-            if self.zk.sync("/").await.is_ok() {
-                relay.send_modify(|relay| relay.beat(sent, now()));
+    pub(super) async fn send_heartbeats(self: Arc<Self>) {
+        let Some(log) = &self.heartbeats else { return };
+        let interval = log.borrow().beat_interval();
+        let beat = |()| {
+            let (sent, reply) = (now(), self.zk.sync("/"));
+            async move {
+                if reply.await.is_ok() {
+                    log.send_modify(|log| log.beat(sent, now()));
+                }
             }
-            pause.await;
-        }
+        };
+        let ticks = stream::repeat(interval).then(sleep);
+        ticks.map(beat).buffer_unordered(BEATS_IN_FLIGHT).collect::<()>().await;
     }
-}
-
-pub(super) fn now() -> Moment {
-    Clock::System.now()
 }
 
 /// Checks the root in a transaction. One that fails is committed too, and gives `Some`.

@@ -1,88 +1,216 @@
-//! Keeps a client supplied with a session: the one that it has, or a new one if that is over.
+//! Keeps a client connected: to the session that it has, or to a new one if that is over.
 
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
-use zookeeper_client::SessionState;
+use tokio::task::JoinSet;
+use tokio::time::sleep;
+use zookeeper_client::SessionInfo;
 
+use super::connection::{Connection, now};
+use super::dial::Dialer;
+use super::late_nodes;
+use super::own_nodes::OwnNodes;
 use super::session::Session;
-use super::settings::Settings;
+use super::settings::{Settings, USUAL_LEASE};
+use crate::base::clock::Moment;
 use crate::base::error::{Error, Result};
-use crate::base::lease;
+use crate::base::lease::SessionLease;
 use crate::base::sync::lock;
-use crate::store::Context;
+use crate::base::timeout::{OPENING, within};
+use crate::store::{Context, Event};
 
-pub(super) struct Link {
-    settings: Arc<Settings>,
-    context: Arc<Context>,
-    /// The latest session's terms, and the session itself unless the client is closed.
-    current: Mutex<(lease::SessionLease, Option<Arc<Session>>)>,
+pub(super) struct SessionManager {
+    shared: Arc<Shared>,
     /// Held while one call waits for a connection. It is fair, so calls keep their order.
-    mending: tokio::sync::Mutex<()>,
+    opening: tokio::sync::Mutex<JoinSet<Result<Arc<Session>>>>,
 }
 
-impl Link {
-    pub(super) async fn open(settings: Settings, context: Context) -> Result<Self> {
-        let (settings, context) = (Arc::new(settings), Arc::new(context));
-        let session = Session::open(&settings, &context, context.lease).await?;
-        if session.terms.timeout.as_millis() != context.lease.as_millis() {
-            let (asked, given) = (context.lease, session.terms.timeout);
-            tracing::warn!(?asked, ?given, "the ZooKeeper server changed the lease");
-        }
-        let current = Mutex::new((session.terms, Some(session)));
-        Ok(Self { settings, context, current, mending: tokio::sync::Mutex::default() })
+struct Shared {
+    settings: Arc<Settings>,
+    context: Arc<Context>,
+    state: Mutex<State>,
+}
+
+struct State {
+    phase: Phase,
+    /// The latest session's.
+    terms: SessionLease,
+    /// The timeout that a new session asks for.
+    asked: Duration,
+    own: Arc<Mutex<OwnNodes>>,
+}
+
+enum Phase {
+    NoSession,
+    Connected(Arc<Session>),
+    Disconnected { session: SessionInfo, since: Moment },
+    Closed,
+}
+
+impl SessionManager {
+    pub(super) fn new(settings: Settings, context: Context) -> Self {
+        let terms = SessionLease { timeout: context.lease, slack: Duration::ZERO };
+        let state = Mutex::new(State {
+            phase: Phase::NoSession,
+            terms,
+            asked: context.lease,
+            own: Arc::default(),
+        });
+        let shared = Shared { settings: Arc::new(settings), context: Arc::new(context), state };
+        Self { shared: Arc::new(shared), opening: tokio::sync::Mutex::default() }
     }
 
-    pub(super) fn terms(&self) -> lease::SessionLease {
-        lock(&self.current).0
+    pub(super) fn terms(&self) -> SessionLease {
+        lock(&self.shared.state).terms
     }
 
     /// A session that was connected a moment ago.
     pub(super) async fn session(&self) -> Result<Arc<Session>> {
-        let session = self.latest()?;
-        if session.is_connected() {
+        if let Some(session) = self.shared.connected()? {
             return Ok(session);
         }
-        let _turn = self.mending.lock().await;
-        let session = self.latest()?;
-        // The transport's pauses grow long, so a session is waited for only if it has tickets.
-        let has_tickets = !lock(&session.roster).is_empty();
-        if session.is_connected() || (has_tickets && session.reconnected().await) {
-            return Ok(session);
-        }
-        session.end();
-        let lease = *lock(&session.next_timeout);
-        let fresh = Session::open(&self.settings, &self.context, lease).await?;
-        *lock(&fresh.roster) = lock(&session.roster).successor();
-        match &mut *lock(&self.current) {
-            (_, None) => {
-                fresh.end();
-                return Err(Error::closed());
+        let mut task = self.opening.lock().await;
+        // An outcome that nobody waited for is out of date.
+        task.try_join_next();
+        if task.is_empty() {
+            if let Some(session) = self.shared.connected()? {
+                return Ok(session);
             }
-            current => *current = (fresh.terms, Some(fresh.clone())),
+            task.spawn(within(OPENING, self.shared.clone().connect()));
         }
-        Ok(fresh)
+        task.join_next().await.and_then(Result::ok).unwrap_or_else(|| Err(Error::closed()))
     }
 
-    /// The transport closes the session when the last handle on it goes.
+    /// Waits until the server has closed the session.
     pub(super) async fn close(&self) {
-        let Some(session) = lock(&self.current).1.take() else { return };
-        let mut state = session.zk.state_watcher();
-        session.end();
-        drop(session);
-        while state.state() == SessionState::SyncConnected {
-            state.changed().await;
+        if let Some(closed) = self.shared.close().map(|session| session.lost()) {
+            closed.await;
         }
-    }
-
-    fn latest(&self) -> Result<Arc<Session>> {
-        lock(&self.current).1.clone().ok_or_else(Error::closed)
+        self.opening.lock().await.shutdown().await;
     }
 }
 
-impl Drop for Link {
+impl Drop for SessionManager {
     fn drop(&mut self) {
-        if let Ok(session) = self.latest() {
-            session.end();
+        self.shared.close();
+    }
+}
+
+impl Shared {
+    /// It also notes a connection that has been lost.
+    fn connected(&self) -> Result<Option<Arc<Session>>> {
+        let mut state = lock(&self.state);
+        let session = match &state.phase {
+            Phase::Connected(session) if session.is_up() => return Ok(Some(session.clone())),
+            Phase::Connected(session) => session.zk.session().clone(),
+            Phase::NoSession | Phase::Disconnected { .. } => return Ok(None),
+            Phase::Closed => return Err(Error::closed()),
+        };
+        state.phase = Phase::Disconnected { session, since: now() };
+        lock(&state.own).unwatch_all();
+        // The calls that follow connect again, and set the watches anew.
+        self.context.events.send(Event::Reconnected);
+        Ok(None)
+    }
+
+    fn close(&self) -> Option<Arc<Session>> {
+        let phase = std::mem::replace(&mut lock(&self.state).phase, Phase::Closed);
+        let Phase::Connected(session) = phase else { return None };
+        session.stop();
+        Some(session)
+    }
+
+    async fn connect(self: Arc<Self>) -> Result<Arc<Session>> {
+        if let Some(session) = self.resume().await? {
+            return self.adopt(session);
         }
+        let asked = lock(&self.state).asked;
+        let dialer = Dialer::new(&self.settings, asked).await?;
+        let connection = dialer.open().await?;
+        connection.close_on_drop();
+        let session = self.start(connection).await?;
+        if session.stands_alone() {
+            dialer.check_one_server().await?;
+        }
+        let given = session.terms.timeout;
+        if given.as_millis() != asked.as_millis() && asked != USUAL_LEASE {
+            tracing::warn!(?asked, ?given, "the ZooKeeper server changed the lease");
+        }
+        self.adopt(session)
+    }
+
+    /// `None` if there is no session to go on with. Its tickets have then been reported gone.
+    async fn resume(&self) -> Result<Option<Session>> {
+        let (session, terms, is_wanted) = {
+            let state = lock(&self.state);
+            let Phase::Disconnected { session, since } = &state.phase else { return Ok(None) };
+            // A server that has lost its data refuses the session without a word.
+            let is_overdue = now().since(*since) > state.terms.timeout * 3 / 2;
+            (session.clone(), state.terms, !is_overdue && !lock(&state.own).is_empty())
+        };
+        let resumed = match is_wanted {
+            true => Dialer::new(&self.settings, terms.timeout).await?.resume(&session).await?,
+            false => None,
+        };
+        let Some(connection) = resumed else {
+            self.end_session();
+            return Ok(None);
+        };
+        let given = connection.zk.session_timeout();
+        if given < terms.timeout {
+            let lease = terms.timeout;
+            tracing::warn!(?lease, ?given, "a ZooKeeper server shortens the lease: locks are lost");
+            lock(&self.state).asked = given;
+            self.end_session();
+            // Closing the session at once would admit rivals before its holders have stopped.
+            tokio::spawn(async move {
+                sleep(given).await;
+                connection.close_on_drop();
+            });
+            return Ok(None);
+        }
+        let session = self.start(connection).await?;
+        // The guards that are out were counted by the old terms.
+        if !terms.slack.is_zero() || session.stands_alone() {
+            return Ok(Some(session));
+        }
+        self.end_session();
+        Ok(None)
+    }
+
+    async fn start(&self, connection: Connection) -> Result<Session> {
+        let own = lock(&self.state).own.clone();
+        Session::start(connection, self.settings.clone(), self.context.clone(), own).await
+    }
+
+    fn end_session(&self) {
+        let mut state = lock(&self.state);
+        if let Phase::Closed = state.phase {
+            return;
+        }
+        let (gone, next) = lock(&state.own).end();
+        if !gone.is_empty() {
+            tracing::warn!(tickets = gone.len(), "the ZooKeeper session is over");
+        }
+        gone.into_iter().for_each(|id| self.context.events.send(Event::Gone(id)));
+        (state.phase, state.own) = (Phase::NoSession, Arc::new(Mutex::new(next)));
+    }
+
+    fn adopt(self: &Arc<Self>, session: Session) -> Result<Arc<Session>> {
+        session.close_on_drop();
+        let (session, mut state) = (Arc::new(session), lock(&self.state));
+        if let Phase::Closed = state.phase {
+            return Err(Error::closed());
+        }
+        (state.phase, state.terms) = (Phase::Connected(session.clone()), session.terms);
+        session.spawn(session.clone().send_heartbeats());
+        late_nodes::resume(&session);
+        let (lost, shared) = (session.lost(), Arc::downgrade(self));
+        tokio::spawn(async move {
+            lost.await;
+            drop(shared.upgrade().map(|shared| shared.connected()));
+        });
+        Ok(session)
     }
 }

@@ -6,10 +6,10 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use zookeeper_client::{self as zk, MultiWriteError};
 
+use super::connection::now;
 use super::failure::Explain;
 use super::records::{self, INDEX};
-use super::server_clock;
-use super::session::{Session, now};
+use super::session::Session;
 use crate::base::clock::Moment;
 use crate::base::error::Result;
 use crate::base::sync::lock;
@@ -33,7 +33,7 @@ impl Sweeper {
             }
             *due = Some(now() + REST);
         }
-        match sweep(session).await {
+        match session.run(sweep(session)).await {
             Ok(true) => *lock(&self.0) = None,
             Ok(false) => {}
             Err(error) => tracing::debug!(%error, "expired records were not removed"),
@@ -43,7 +43,7 @@ impl Sweeper {
 
 /// Answers whether more may be waiting.
 async fn sweep(session: &Session) -> Result<bool> {
-    let second = server_clock::roughly(session).await? / 1000;
+    let second = session.clock.roughly(session).await? / 1000;
     let hours = due(session, &[INDEX.to_owned()], second / 3600).await?;
     let seconds = due(session, &hours, second).await?;
     let listings = children(session, &seconds).await?;

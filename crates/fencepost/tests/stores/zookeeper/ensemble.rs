@@ -42,7 +42,8 @@ async fn locks_and_places_survive_the_loss_of_the_leader_or_a_follower() {
 #[ignore = "needs zookeeper: run scripts/test"]
 async fn behind_a_follower_that_is_cut_off_a_guard_is_lost_before_a_rival_is_granted() {
     // Two ticks to a lease is the least that a server allows by default, and the hardest case.
-    let options = Options::new().partitionable().config("tickTime=2000");
+    // A leader that nobody follows, as may happen at the start, waits for `initLimit` ticks.
+    let options = Options::new().partitionable().config("tickTime=2000").config("initLimit=10");
     let ensemble = Ensemble::launch(options).await;
     let (follower, leader) = (ensemble.follower().await, ensemble.leader().await);
     let on = |index: usize| url_of(&[ensemble.addresses()[index]]);
@@ -55,16 +56,12 @@ async fn behind_a_follower_that_is_cut_off_a_guard_is_lost_before_a_rival_is_gra
 
     let link = Proxy::start(ensemble.addresses()[follower]);
     let _idle = connect(&url_of(&[link.address()]), Duration::from_secs(8)).await;
-    let connections = link.accepted();
 
     ensemble.cut_off(follower);
     let next = waiter.granted().await;
     assert_eq!(guard.check().unwrap_err().kind(), ErrorKind::Lost);
     // Heartbeats that the follower answered by itself would hide the cut from this client.
-    wait::until("an idle client looks for another server", || async {
-        link.accepted() > connections
-    })
-    .await;
+    wait::until("an idle client leaves the server", || async { link.open() == 0 }).await;
     assert_eq!(ensemble.servers()[follower].mode().await.as_deref(), Some("follower"));
 
     ensemble.heal();

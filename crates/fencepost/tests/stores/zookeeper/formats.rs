@@ -57,6 +57,9 @@ async fn a_newer_format_is_refused_and_kept() {
         assert_error(&error.unwrap(), ErrorKind::Incompatible, "format version 2");
     }
     assert_eq!(session.list_children("/job").await.unwrap(), [newer]);
+    let _guard = lock(&client, "/other").await;
+    let listed: Vec<_> = client.list("").await.unwrap().into_iter().map(|it| it.name).collect();
+    assert_eq!(listed, ["/other"]);
 
     run_once(&client, "order 7", 1).await.unwrap();
     let is_record = |it: &String| it.starts_with("/fencepost/records/") && it.contains(":once:");

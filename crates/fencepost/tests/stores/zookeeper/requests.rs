@@ -7,6 +7,7 @@ use testkit::deployment::Deployment;
 use testkit::proxy::Proxies;
 use testkit::wait;
 use testkit::zookeeper::{Options, Server};
+use zookeeper_client::{Acls, CreateMode};
 
 use crate::steps::*;
 
@@ -33,7 +34,7 @@ async fn a_release_wakes_one_of_a_hundred_waiters() {
         let acquire = connect(&server.url(), LONG).await.mutex("/herd").lock();
         waiters.push(Waiter::queue(&onlooker, "/herd", acquire).await);
     }
-    // Each watches the node ahead, that node's baton, and its own node.
+    // Each watches the node ahead, that node's release marker, and its own node.
     wait::until("all watch", || async {
         server.counter("zk_watch_count").await == 3 * WAITERS as u64
     })
@@ -41,7 +42,7 @@ async fn a_release_wakes_one_of_a_hundred_waiters() {
     let watches = server.watches().await;
     assert!(watches.iter().all(|(_, sessions)| *sessions <= 2), "a herd: {watches:?}");
 
-    // A holder that found the lock free only deletes its node. The next passes a baton too.
+    // A holder that found the lock free only deletes its node. The next makes a marker too.
     for events in [1, 2] {
         let before = fired(&server).await;
         guard = hand_over(guard, waiters.remove(0)).await;
@@ -83,4 +84,25 @@ async fn one_off_names_leave_no_node() {
         }
     }
     wait::until("the server sweeps them", || async { server.nodes().await.is_empty() }).await;
+}
+
+#[tokio::test]
+#[ignore = "needs zookeeper: run scripts/test"]
+async fn a_list_reads_the_nodes_of_others_in_bulk() {
+    const NODES: u64 = 3000;
+    let server = Server::launch(Options::new()).await;
+    let (session, client) = (server.session().await, connect(&server.url(), LONG).await);
+    let open = CreateMode::Persistent.with_acls(Acls::anyone_all());
+    session.mkdir("/other", &open).await.unwrap();
+    let mut writer = session.new_multi_writer();
+    (0..NODES).for_each(|node| writer.add_create(&format!("/other/{node}"), &[], &open).unwrap());
+    writer.commit().await.unwrap();
+    let _guard = lock(&client, "/other/7/job").await;
+
+    let before = server.counter("zk_packets_received").await;
+    let [lock] = &client.list("").await.unwrap()[..] else { panic!("not one lock") };
+    assert_eq!(&*lock.name, "/other/7/job");
+    let requests = server.counter("zk_packets_received").await - before;
+    let has_bulk_reads = client.diagnose().await.unwrap().server != "ZooKeeper 3.5.8";
+    assert_eq!(requests < NODES / 30, has_bulk_reads, "{requests} requests");
 }

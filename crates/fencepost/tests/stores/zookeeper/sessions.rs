@@ -127,31 +127,3 @@ async fn locks_past_a_megabyte_of_paths_are_refused() {
     }
     let _fits_again = read().await.unwrap();
 }
-
-#[tokio::test]
-#[ignore = "needs zookeeper: run scripts/test"]
-async fn a_node_that_is_created_after_its_ticket_has_left_is_removed() {
-    let server = Server::launch(Options::new()).await;
-    let (link, session) = (Proxies::before(&server), server.session().await);
-    let client = connect(&link.url(), LONG).await;
-    let _first = lock(&client, "/job").await;
-    let first = session.list_children("/job").await.unwrap().remove(0);
-
-    link.swallow(Direction::Requests);
-    let lost = client.mutex("/job").lock().timeout(Duration::from_millis(100)).await;
-    assert_eq!(lost.unwrap_err().kind(), ErrorKind::Unreachable);
-    link.heal();
-    link.reset();
-    // Its search for the node goes out before this.
-    let _other = lock(&client, "/other").await;
-
-    // As a follower that was cut off would forward it: the same client, and the next serial.
-    let late = format!("/job/{}{:016x}-lock-", &first[.."fp1-".len() + 16], 2);
-    let mode = zookeeper_client::CreateMode::EphemeralSequential
-        .with_acls(zookeeper_client::Acls::anyone_all());
-    session.create(&late, &[], &mode).await.unwrap();
-    wait::until("only the holder is left", || async {
-        session.list_children("/job").await.unwrap() == [first.as_str()]
-    })
-    .await;
-}
