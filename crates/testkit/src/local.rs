@@ -119,7 +119,13 @@ impl Local {
 
     async fn open(&self) -> SqliteConnection {
         let file = self.directory().join("fencepost.db");
-        SqliteConnectOptions::new().filename(file).busy_timeout(PATIENCE).connect().await.unwrap()
+        SqliteConnectOptions::new()
+            .filename(file)
+            .create_if_missing(true)
+            .busy_timeout(PATIENCE)
+            .connect()
+            .await
+            .unwrap()
     }
 }
 
