@@ -8,10 +8,12 @@ use std::pin::pin;
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::time::Duration;
 
-use futures_util::future::select_ok;
+use futures_util::FutureExt;
+use futures_util::future::Either::{Left, Right};
+use futures_util::future::select;
 use redis::{Cmd, Value};
 use tokio::sync::Notify;
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::connection::{Connection, HEAD_START, LazyConnection, Task};
 use super::dialer::Address;
@@ -287,7 +289,7 @@ impl Node {
 
     /// Sends renewals on their own connection, and also on that for tickets if theirs is slow to
     /// open. Either may have gone silent, so neither is waited for alone.
-    pub(super) async fn renew<T, F>(&self, send: impl Fn(Role) -> F) -> Result<T>
+    pub(super) async fn renew<T, F>(&self, send: impl Fn(Arc<Connection>) -> F) -> Result<T>
     where
         F: Future<Output = Result<T>>,
     {
@@ -296,11 +298,22 @@ impl Node {
             // The overdue call keeps its connection, in case that is only slow.
             self.retire(Role::Renewals);
         }
-        let mut own = pin!(send(Role::Renewals));
-        match timeout(HEAD_START, &mut own).await {
-            Ok(outcome) => outcome,
-            Err(_) if self.ready(Role::Renewals).is_some() => own.await,
-            Err(_) => Ok(select_ok([own, pin!(send(Role::Tickets))]).await?.0),
+        let mut own = pin!(self.connection_or_spare(Role::Renewals));
+        if let Ok(own) = timeout(HEAD_START, &mut own).await {
+            return send(own?.0).await;
+        }
+        let spare = pin!(async { send(self.connection(Role::Tickets).await?).await });
+        // On a server that is only slow, the spare's answer is just behind the new connection.
+        let own = pin!(own.then(|own| sleep(2 * HEAD_START).map(|()| own)));
+        match select(spare, own).await {
+            Left((Ok(renewed), _)) => Ok(renewed),
+            Left((Err(_), own)) => send(own.await?.0).await,
+            Right((Err(_), spare)) => spare.await,
+            // Dropping that call would retire the new connection, so it is seen through.
+            Right((Ok((own, _)), spare)) => match select(pin!(send(own)), spare).await {
+                Left((outcome, _)) => outcome,
+                Right((spared, own)) => own.await.or(spared),
+            },
         }
     }
 

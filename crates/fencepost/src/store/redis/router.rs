@@ -206,9 +206,12 @@ impl Call<'_> {
             let (connection, own_failed) = node.connection_or_spare(role).await?;
             self.send_on(node, &connection, groups, own_failed).await
         };
+        let renew = |connection: Arc<Connection>| async move {
+            self.send_on(node, &connection, groups, None).await
+        };
         let outcomes = match self.purpose {
             // Boxed, to keep the future of every request small.
-            Purpose::Renewals => Box::pin(node.renew(send_as)).await,
+            Purpose::Renewals => Box::pin(node.renew(renew)).await,
             Purpose::Tickets(_) => send_as(Role::Tickets).await,
             _ => send_as(Role::Other).await,
         };
