@@ -195,12 +195,13 @@ fn parse_ticket(text: &str, now_ms: u64) -> Option<Participant> {
     };
     let joined = Duration::from_micros(words.next()?.parse().ok()?);
     let token: Token = words.next()?.parse().ok()?;
-    Some(Participant {
+    let participant = Participant {
         token: Some(token).filter(|token| *token != Token::ZERO),
         broken: TicketId::parse(id).is_some_and(TicketId::is_revoked),
         age: Some(Duration::from_millis(now_ms).saturating_sub(joined)),
-        ..Participant::of(kind, id).described_by(words.next()?.as_bytes())
-    })
+        ..Participant::of(kind, id)
+    };
+    Some(participant.described_by(words.next()?.as_bytes()))
 }
 
 #[cfg(test)]
