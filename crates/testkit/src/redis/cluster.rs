@@ -182,11 +182,16 @@ impl Migration<'_> {
         let keys: Vec<Vec<u8>> =
             self.source.call(&["CLUSTER", "GETKEYSINSLOT", &self.slot, "1"]).await;
         let Some(key) = keys.first() else { return false };
+        self.move_named(key).await;
+        true
+    }
+
+    /// Moves this key of the slot.
+    pub async fn move_named(&self, key: &[u8]) {
         let mut migrate = redis::cmd("MIGRATE");
         migrate.arg("127.0.0.1").arg(self.target.address().port()).arg(key).arg(0).arg(30_000);
         migrate.arg(&["AUTH2", ADMIN, ADMIN]);
         migrate.exec_async(&mut self.source.connection().await.unwrap()).await.unwrap();
-        true
     }
 
     /// Moves the other keys, and hands the slot over, also if its source has failed over.

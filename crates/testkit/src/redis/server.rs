@@ -112,7 +112,7 @@ impl Server {
 
     /// One field of `INFO`, or `None` if the server lacks it or is down.
     pub async fn info(&self, field: &str) -> Option<String> {
-        self.try_call::<InfoDict>(&["INFO", "everything"]).await.ok()?.get(field)
+        self.try_call::<InfoDict>(&["INFO", "all"]).await.ok()?.get(field)
     }
 
     /// Whether it is up, and takes itself for a primary.

@@ -233,12 +233,18 @@ async fn a_failover_in_the_middle_of_a_migration_admits_no_second_holder(layout:
     cluster.primary_of("job").await.wait_for_replicas(1).await;
     let promoted = cluster.crash_primary("job").await;
 
+    // Valkey tells its replicas of a migration, so there it just goes on.
+    let goes_on = promoted.call::<String>(&["CLUSTER", "NODES"]).await.contains("->-");
     for client in [&rival, &connect(&url, LONG).await] {
-        outage(client, "job", "--cluster fix").await;
+        outage(client, "job", if goes_on { "TRYAGAIN" } else { "--cluster fix" }).await;
     }
     assert_eq!(cluster.primary_of("b").await.address(), promoted.address());
     until_granting(&rival, "b").await;
 
+    if goes_on {
+        migration.finish().await;
+        return drop(hand_over(guard, Waiter::for_mutex(&rival, "job").await).await);
+    }
     assert_eq!(wait::within("the loss", guard.lost()).await.kind(), ErrorKind::Lost);
     migration.finish().await;
     assert!(lock(&rival, "job").await.token() > guard.token());
@@ -283,6 +289,22 @@ async fn a_cluster_that_needs_every_shard_is_named_as_the_cause() {
         Client::connect(&url).await.is_err_and(|error| error.to_string().contains(SETTING))
     })
     .await;
+}
+
+/// The script has started by then, and each version words its error differently.
+#[tokio::test]
+#[ignore = "needs redis-server: run scripts/test"]
+async fn a_script_that_meets_a_key_that_has_moved_is_an_outage() {
+    let (cluster, url) = launch_cluster(Layout::Plain, 0).await;
+    let client = connect(&url, LONG).await;
+    let guard = lock(&client, "job").await;
+    let waiter = Waiter::for_mutex(&client, "job").await;
+    let migration = cluster.begin_migration("job").await;
+    migration.move_named(b"fencepost:order:{job}").await;
+    let error = client.status("job").await.unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Unreachable, "{error}");
+    migration.finish().await;
+    hand_over(guard, waiter).await.release().await.unwrap();
 }
 
 /// As hosted clusters do.

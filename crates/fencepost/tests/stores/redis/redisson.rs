@@ -7,7 +7,7 @@ use fencepost::{Acquire, Client, ErrorKind, Mode};
 use futures_util::future::{join, join_all};
 use testkit::deployment::Deployment;
 use testkit::process::Talker;
-use testkit::redis::{Cluster, Layout, Options, Server, Subscriber};
+use testkit::redis::{Cluster, Layout, Options, Server, Subscriber, major_version};
 use testkit::{java, wait};
 use tokio::time::sleep;
 
@@ -57,7 +57,7 @@ async fn share_with_each_version(topology: &str, url: &str, nodes: &[Server]) {
         scene.reentry_and_the_watchdog_keep_us_out().await;
         scene.a_fixed_lease_ends_on_either_side().await;
         // Without sharded channels, one node cannot tell that Java listens on another.
-        if (topology, scene.version.as_str()) != ("cluster", OLDEST) {
+        if topology != "cluster" || scene.version != OLDEST && major_version() >= 7 {
             scene.java_gets_a_turn_on_a_name_that_we_keep_busy().await;
         }
         scene.the_plain_layout_excludes_java_by_an_error(url).await;

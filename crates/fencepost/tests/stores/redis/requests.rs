@@ -21,8 +21,12 @@ in_both_layouts!(
 );
 
 /// A client that has loaded its scripts and opened its connections.
-async fn warm(url: &str) -> Client {
+async fn warm(server: &Server, url: &str) -> Client {
+    let subscribers = || async { server.call::<Vec<String>>(&["PUBSUB", "CHANNELS"]).await.len() };
+    let before = subscribers().await;
     let client = connect(url, LONG).await;
+    // On a busy machine, a client starts without its subscription, and its waiters poll.
+    wait::until("the client subscribes", || async { subscribers().await > before }).await;
     let guard = lock(&client, "warm-up").await;
     hand_over(guard, Waiter::for_mutex(&client, "warm-up").await).await.release().await.unwrap();
     client
@@ -41,7 +45,7 @@ async fn number(server: &Server, field: &str) -> usize {
 
 async fn a_free_lock_takes_one_command_each_way(layout: Layout) {
     let (server, url) = launch(layout, Options::new()).await;
-    let client = warm(&url).await;
+    let client = warm(&server, &url).await;
     let mut monitor = Monitor::start(&server).await;
     let (rwlock, semaphore) = (client.rwlock("job"), client.semaphore("job", 3));
     for acquire in [client.mutex("job").lock(), rwlock.write(), rwlock.read(), semaphore.acquire()]
@@ -58,7 +62,7 @@ async fn an_acquisition_takes_two_commands_however_many_wait(layout: Layout) {
     let (server, url) = launch(layout, Options::new()).await;
     let mut clients = Vec::new();
     for _ in 0..4 {
-        clients.push(warm(&url).await);
+        clients.push(warm(&server, &url).await);
     }
     let mut monitor = Monitor::start(&server).await;
     for tasks in [4, 64] {
@@ -75,7 +79,7 @@ async fn an_acquisition_takes_two_commands_however_many_wait(layout: Layout) {
 
 async fn a_hand_over_is_no_more_work_for_the_server_when_thousands_wait(layout: Layout) {
     let (server, url) = launch(layout, Options::new()).await;
-    let client = warm(&url).await;
+    let client = warm(&server, &url).await;
     let mut costs = Vec::new();
     for (name, crowd) in [("few", 10), ("many", 3000)] {
         let guard = lock(&client, name).await;
@@ -94,7 +98,8 @@ async fn a_hand_over_is_no_more_work_for_the_server_when_thousands_wait(layout: 
 
 async fn a_release_tells_only_the_client_that_it_admits(layout: Layout) {
     let (server, url) = launch(layout, Options::new()).await;
-    let (a, b, c) = (warm(&url).await, warm(&url).await, warm(&url).await);
+    let (a, b, c) =
+        (warm(&server, &url).await, warm(&server, &url).await, warm(&server, &url).await);
     let guard = lock(&a, "job").await;
     let (next, last) = (Waiter::for_mutex(&b, "job").await, Waiter::for_mutex(&c, "job").await);
 
@@ -109,7 +114,7 @@ async fn a_release_tells_only_the_client_that_it_admits(layout: Layout) {
 
 async fn concurrent_calls_share_commands(layout: Layout) {
     let (server, url) = launch(layout, Options::new()).await;
-    let client = warm(&url).await;
+    let client = warm(&server, &url).await;
     let mut monitor = Monitor::start(&server).await;
     let locks = (0..64).map(|index| client.mutex(format!("job/{index}")).lock());
     let guards = try_join_all(locks).await.unwrap();
@@ -137,7 +142,7 @@ async fn thousands_of_locks_are_renewed_in_batches_on_four_connections(layout: L
 
 async fn a_replayed_run_takes_one_command(layout: Layout) {
     let (server, url) = launch(layout, Options::new()).await;
-    let (a, b) = (warm(&url).await, warm(&url).await);
+    let (a, b) = (warm(&server, &url).await, warm(&server, &url).await);
     assert!(matches!(run_once(&a, "order 7", 1).await.unwrap(), Outcome::Ran(1)));
     a.close().await.unwrap();
 
@@ -152,7 +157,7 @@ async fn the_checks_of_a_lone_cache_cost_no_round_trip(layout: Layout) {
     let options = Options::new().config("maxmemory 1gb").config("maxmemory-policy volatile-lru");
     let server = Server::launch(options).await;
     let link = Proxy::start(server.address());
-    let client = warm(&layout.url(&server.url_through(&[link.address()]))).await;
+    let client = warm(&server, &layout.url(&server.url_through(&[link.address()]))).await;
     let before = link.round_trips();
     for _ in 0..LOCKS {
         lock(&client, "job").await.release().await.unwrap();
