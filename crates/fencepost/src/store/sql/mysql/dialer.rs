@@ -6,7 +6,7 @@ use sqlx::mysql::{MySqlConnectOptions, MySqlConnection};
 use super::login::Attempt;
 use crate::base::error::{Error, Result};
 use crate::store::StoreUrl;
-use crate::store::access::{Access, Login};
+use crate::store::access::Access;
 use crate::store::sql::address::{Address, Spellings};
 use crate::store::sql::dial::{Encryption, Endpoint, Security, explain};
 use crate::store::tls::{Check, Files};
@@ -47,11 +47,8 @@ pub(super) struct Dialer {
 }
 
 impl Dialer {
-    pub(super) fn parse(url: StoreUrl, access: Access) -> Result<Self> {
-        Self::with(Address::parse(url, OPTIONS, IGNORED)?, access)
-    }
-
-    fn with(address: Address, mut access: Access) -> Result<Self> {
+    pub(super) fn parse(url: StoreUrl, mut access: Access) -> Result<Self> {
+        let address = Address::parse(url, OPTIONS, IGNORED)?;
         let (host, port) = match &address.hosts[..] {
             [] => ("localhost", 3306),
             [host] => (&*host.name, host.port.unwrap_or(3306)),
@@ -105,10 +102,7 @@ impl Dialer {
     }
 
     pub(super) async fn connect(&self) -> Result<MySqlConnection> {
-        self.dial_as(self.security.login().await?).await.map_err(explain)
-    }
-
-    async fn dial_as(&self, login: Option<Login>) -> sqlx::Result<MySqlConnection> {
+        let login = self.security.login().await?;
         let user = login.as_ref().and_then(|login| login.user.as_deref());
         let password = login.as_ref().map(|login| &*login.password);
         let password = password.or(self.address.password.as_deref());
@@ -119,7 +113,7 @@ impl Dialer {
             password: password.unwrap_or_default(),
         };
         let Self { security, endpoint, .. } = self;
-        security.dial(&attempt, endpoint, security.encryption).await
+        security.dial(&attempt, endpoint, security.encryption).await.map_err(explain)
     }
 }
 

@@ -80,10 +80,7 @@ struct Shared {
 
 impl Dialer {
     pub(super) fn parse(url: StoreUrl, access: Access) -> Result<Self> {
-        Self::with(Address::parse(url, OPTIONS, IGNORED)?, access)
-    }
-
-    fn with(address: Address, access: Access) -> Result<Self> {
+        let address = Address::parse(url, OPTIONS, IGNORED)?;
         for (option, variable, honoured, remedy) in DEMANDS {
             if let Some(value) = setting(&address, option, variable)
                 && !honoured.contains(&&*value)
@@ -216,7 +213,7 @@ impl Shared {
         let mut connection: PgConnection = self.dial(server, login).await.map_err(explain)?;
         let row = connection.fetch_one(sqlx::raw_sql(ROLE)).await.map_err(explain)?;
         if !row.try_get::<bool, _>(0).map_err(explain)? {
-            return Err(Error::unreachable("it is read-only"));
+            return Err(Error::unreachable("it is read-only").answered());
         }
         Ok((connection, row.try_get(1).map_err(explain)?))
     }
@@ -232,10 +229,9 @@ fn no_primary(mut failures: Vec<(Host, Error)>) -> Error {
     let causes = failures.iter().map(|(host, error)| {
         format!("{host}: {}", error.to_string().trim_start_matches("the store is unreachable: "))
     });
-    Error::unreachable(format_args!(
-        "no host takes writes ({})",
-        causes.collect::<Vec<_>>().join("; ")
-    ))
+    let causes = causes.collect::<Vec<_>>().join("; ");
+    let error = Error::unreachable(format_args!("no host takes writes ({causes})"));
+    if failures.iter().any(|(_, it)| it.was_answered()) { error.answered() } else { error }
 }
 
 fn has_no_rule(error: &sqlx::Error) -> bool {
