@@ -215,13 +215,15 @@ fn version_1(
     signer: &KeyPair,
 ) -> String {
     const VERSION_3: [u8; 5] = [0xa0, 3, 2, 1, 2];
-    const ECDSA_WITH_SHA256: [u8; 12] = [0x30, 10, 6, 8, 0x2a, 0x86, 0x48, 0xce, 0x3d, 4, 3, 2];
     let certificate = params.signed_by(key, issuer).unwrap();
     let fields = content(content(certificate.der())).strip_prefix(&VERSION_3).unwrap();
+    // It follows the serial number, and is repeated beside the signature.
+    let algorithm = &fields[2 + usize::from(fields[1])..];
+    let algorithm = &algorithm[..2 + usize::from(algorithm[1])];
     let signed = element(0x30, fields);
     let signature = element(0x03, &[&[0][..], &signer.sign(&signed).unwrap()].concat());
-    let text = BASE64_STANDARD
-        .encode(element(0x30, &[&signed[..], &ECDSA_WITH_SHA256, &signature].concat()));
+    let text =
+        BASE64_STANDARD.encode(element(0x30, &[&signed[..], algorithm, &signature].concat()));
     let lines: Vec<_> = text.as_bytes().chunks(64).map(String::from_utf8_lossy).collect();
     format!("-----BEGIN CERTIFICATE-----\n{}\n-----END CERTIFICATE-----\n", lines.join("\n"))
 }

@@ -15,6 +15,7 @@ async fn every_form_of_one_url_reaches_the_same_lock() {
         .config(r#"requirepass "p@ss/w#rd?% é""#)
         .config("user app on >a:b+c ~* &* +@all");
     let server = Server::launch(options).await;
+    let [_, socket]: [String; 2] = server.call(&["CONFIG", "GET", "unixsocket"]).await;
     let (port, password) = (server.address().port(), "p%40ss%2Fw%23rd%3F%25%20%C3%A9");
     let holder = connect(&format!("redis://:{password}@127.0.0.1:{port}"), LONG).await;
     let _guard = lock(&holder, "job").await;
@@ -22,6 +23,9 @@ async fn every_form_of_one_url_reaches_the_same_lock() {
         format!(" \tredis://:{password}@127.0.0.1:{port}\r\n"),
         format!("REDIS://default:{password}@LOCALHOST:{port}/"),
         format!("redis://:{password}@[::1]:{port}/0"),
+        format!("valkey://:{password}@127.0.0.1:{port}"),
+        format!("unix://:{password}@{socket}?db=0"),
+        format!("redis+unix://app:a:b+c@{socket}"),
         format!("redis://app:a:b+c@127.0.0.1:{port}/0/?"),
         format!("redis://app:a%3Ab%2Bc@127.0.0.1:{port}?Layout=Redisson&replicas=0"),
     ] {

@@ -29,6 +29,7 @@ macro_rules! on_each_server {
 }
 
 mod connections;
+mod credentials;
 mod doctor;
 mod fitness;
 mod local;

@@ -14,3 +14,4 @@ mod requests;
 mod scene;
 mod sessions;
 mod silence;
+mod tls;
