@@ -4,6 +4,8 @@
 #[cfg(feature = "redis")]
 mod redis;
 #[cfg(all(feature = "local", feature = "postgres", feature = "mysql"))]
+mod shop;
+#[cfg(all(feature = "local", feature = "postgres", feature = "mysql"))]
 mod sql;
 #[allow(dead_code, reason = "a build with few features uses only some")]
 mod steps;
