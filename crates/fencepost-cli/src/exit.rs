@@ -6,9 +6,9 @@ use std::time::Duration;
 use fencepost::ErrorKind;
 use rustix::process::Signal;
 
-use crate::output::say;
+use crate::escape::say;
+use crate::signals::{self, Reach};
 use crate::stderr;
-use crate::supervise::signals::{self, Reach};
 
 /// `break` found no such holder, or `doctor` found that locks do not work.
 pub(crate) const NEGATIVE: u8 = 1;

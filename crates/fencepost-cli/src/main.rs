@@ -5,11 +5,12 @@ compile_error!("the fencepost command needs Unix process groups and signals");
 
 mod commands;
 mod duration;
+mod escape;
 mod exit;
 mod name;
 mod options;
-mod output;
 mod settings;
+mod signals;
 mod stderr;
 mod store;
 mod supervise;

@@ -3,8 +3,8 @@
 //! The library takes any text. Here a name has come through a shell, and maybe out of a file with
 //! CRLF line ends on one host only.
 
+use crate::escape::quoted;
 use crate::exit::Failure;
-use crate::output::quoted;
 
 /// Refuses a lock name or a key that looks like another. `what` says which it is.
 pub(crate) fn check(what: &str, name: &str) -> Result<(), Failure> {

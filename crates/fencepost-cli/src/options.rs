@@ -7,8 +7,8 @@ use clap::{Args, ValueHint};
 use fencepost::ErrorKind;
 
 use crate::duration;
+use crate::escape::may_hold_password;
 use crate::exit::{self, Exit, Failure};
-use crate::output::may_hold_password;
 
 pub(crate) const STORE_VARIABLE: &str = "FENCEPOST_STORE";
 pub(crate) const NAMESPACE_VARIABLE: &str = "FENCEPOST_NAMESPACE";

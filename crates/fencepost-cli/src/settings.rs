@@ -9,8 +9,8 @@ use toml::{Table, Value};
 use uzers::os::unix::UserExt;
 
 use crate::duration;
+use crate::escape::{may_hold_password, quoted};
 use crate::exit::{self, Failure};
-use crate::output::{may_hold_password, quoted};
 
 /// Names the one file to read instead of the other two.
 const VARIABLE: &str = "FENCEPOST_SETTINGS";

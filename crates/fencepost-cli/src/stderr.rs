@@ -6,7 +6,7 @@ use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread;
 use std::time::Duration;
 
-use crate::supervise::signals::despite_background;
+use crate::signals::despite_background;
 
 /// How long a line is waited for, so that it normally comes before the command's next output.
 const BRIEFLY: Duration = Duration::from_millis(20);

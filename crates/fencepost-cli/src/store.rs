@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use fencepost::{Client, ErrorKind};
 
+use crate::escape::say;
 use crate::exit::{self, Failure};
 use crate::options::{LEASE_VARIABLE, NAMESPACE_VARIABLE, Patience, STORE_VARIABLE, StoreOptions};
-use crate::output::say;
 use crate::settings::{self, Settings};
 use crate::{duration, name};
 

@@ -7,9 +7,9 @@ use clap::error::{ContextKind, ContextValue, Error, ErrorKind};
 use clap::{CommandFactory, Parser};
 
 use crate::commands::Cli;
+use crate::escape::discreet;
 use crate::exit::{self, Exit};
 use crate::options::{LEASE_VARIABLE, NAMESPACE_VARIABLE};
-use crate::output::discreet;
 use crate::stderr::Stderr;
 
 const FORM: &str = "to take a lock, write: fencepost run [OPTIONS] NAME -- COMMAND...";

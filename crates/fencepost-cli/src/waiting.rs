@@ -6,9 +6,9 @@ use std::time::Duration;
 use fencepost::{Client, Participant, Status};
 use tokio::time::sleep;
 
+use crate::escape::say;
 use crate::exit::Exit;
-use crate::output::say;
-use crate::supervise::signals::Signals;
+use crate::signals::Signals;
 use crate::supervise::{interrupted_by, is_watched};
 
 /// A wait that is over by then is not worth a line.

@@ -4,8 +4,8 @@ use clap::{ArgGroup, Args};
 use fencepost::{Client, Token};
 
 use super::once::note_if_running;
+use crate::escape::{print, quoted, say};
 use crate::exit::{self, Exit, Failure};
-use crate::output::{print, quoted, say};
 use crate::store::Store;
 
 const EXAMPLES: &str = "\

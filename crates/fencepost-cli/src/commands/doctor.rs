@@ -7,8 +7,8 @@ use clap::Args;
 use fencepost::{Diagnosis, Finding, Severity};
 use serde_json::{Value, json};
 
+use crate::escape::{inert, print, print_json};
 use crate::exit::{self, Exit, Failure};
-use crate::output::{inert, print, print_json};
 use crate::store::{Setting, Store};
 
 const EXAMPLES: &str = "\

@@ -7,8 +7,8 @@ use serde_json::{Value, json};
 use tabwriter::TabWriter;
 
 use super::once::{HOW_TO_SETTLE, SCOPE};
+use crate::escape::{inert, print, print_json, say};
 use crate::exit::{Exit, Failure};
-use crate::output::{inert, print, print_json, say};
 use crate::store::Store;
 
 pub(super) async fn list(store: &Store, as_json: bool) -> Result<Exit, Failure> {

@@ -6,11 +6,11 @@ use clap::Args;
 use fencepost::once::{self, Begun, Claim, IfInterrupted};
 use fencepost::{Client, ErrorKind};
 
+use crate::escape::{quoted, say};
 use crate::exit::{self, Exit, Failure};
 use crate::options::{Patience, Work};
-use crate::output::{quoted, say};
+use crate::signals::Signals;
 use crate::store::{Store, part};
-use crate::supervise::signals::Signals;
 use crate::supervise::{Ended, is_watched, supervise};
 use crate::waiting::{Subject, wait};
 use crate::{duration, name};

@@ -3,12 +3,12 @@
 use clap::{Args, value_parser};
 use fencepost::{Acquire, Client, ErrorKind};
 
+use crate::escape::say;
 use crate::exit::{Exit, Failure};
 use crate::name;
 use crate::options::{Patience, Work};
-use crate::output::say;
+use crate::signals::Signals;
 use crate::store::{Store, part};
-use crate::supervise::signals::Signals;
 use crate::supervise::supervise;
 use crate::waiting::{Subject, wait};
 

@@ -10,9 +10,9 @@ use tabwriter::TabWriter;
 
 use super::interrupted;
 use super::once::note_on_key;
+use crate::escape::{inert, print, print_json, quoted, say};
 use crate::exit::{Exit, Failure};
 use crate::name;
-use crate::output::{inert, print, print_json, quoted, say};
 use crate::store::Store;
 
 const EXAMPLES: &str = "\

@@ -16,10 +16,10 @@ use rustix::process::{
 
 use super::deadline::Deadline;
 use super::process::Process;
-use super::signals::{self, Reach};
 use super::terminal::{self, Terminal, under_a_shell};
 use super::watchdog::Line;
-use crate::output::say;
+use crate::escape::say;
+use crate::signals::{self, Reach};
 use crate::stderr;
 
 /// What [`Job::relay`] needs besides the signals that end a process.

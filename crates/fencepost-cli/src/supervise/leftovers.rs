@@ -5,9 +5,9 @@ use std::time::Duration;
 use rustix::process::{Pid, Signal};
 
 use super::deadline::now;
-use super::family::Family;
+use super::tree::Family;
 use super::watchdog::{GLANCE, KILL_PATIENCE};
-use crate::output::say;
+use crate::escape::say;
 
 /// Between TERM and KILL.
 const GRACE: Duration = Duration::from_secs(10);

@@ -1,13 +1,12 @@
 //! Runs a command while a lock is held, and makes sure that it runs no longer.
 
 mod deadline;
-mod family;
 mod job;
 mod leftovers;
 mod orphans;
 mod process;
-pub(crate) mod signals;
 mod terminal;
+mod tree;
 pub(crate) mod watchdog;
 
 use std::ffi::OsString;
@@ -21,17 +20,17 @@ use rustix::process::{Pid, Signal, WaitStatus};
 use tokio::time::sleep;
 
 use self::deadline::{Deadline, Notice, now};
-use self::family::Family;
 use self::job::Job;
 use self::leftovers::{Leftovers, UNKILLABLE};
 use self::orphans::Adopter;
 use self::process::Process;
-use self::signals::{Reach, Signals};
 use self::terminal::{Terminal, under_a_shell};
+use self::tree::Family;
 use self::watchdog::{GLANCE, KILL_PATIENCE, News, Watchdog};
+use crate::escape::{quoted, say};
 use crate::exit::{self, Exit, Failure};
 use crate::options::Work;
-use crate::output::{quoted, say};
+use crate::signals::{self, Reach, Signals};
 
 /// Between TERM and KILL when the lock was taken away, so that a rival may be running already.
 const GRACE_WHEN_TAKEN: Duration = Duration::from_secs(1);

@@ -8,7 +8,7 @@ use rustix::io::Errno;
 use rustix::process::{Pid, getpid, test_kill_process_group};
 use rustix::termios::{OptionalActions, Termios, tcgetattr, tcgetpgrp, tcsetattr, tcsetpgrp};
 
-use super::signals::despite_background;
+use crate::signals::despite_background;
 
 #[derive(Clone)]
 pub(super) struct Terminal {

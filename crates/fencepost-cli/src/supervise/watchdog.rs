@@ -16,11 +16,11 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Pid, Signal, getpid};
 
 use super::deadline::{Deadline, now};
-use super::family::Family;
 use super::orphans::Adopter;
 use super::process::parse_pid;
-use super::signals;
 use super::terminal::{Terminal, our_group};
+use super::tree::Family;
+use crate::signals;
 
 /// The first argument of a watchdog. Then come our process group, and the [`Adopter`].
 pub(crate) const ARGUMENT: &str = "__watchdog";

@@ -10,7 +10,7 @@ use crate::stderr::Stderr;
 
 /// Writes one line to stderr.
 macro_rules! say {
-    ($($words:tt)*) => { $crate::output::say_line(format_args!($($words)*)) };
+    ($($words:tt)*) => { $crate::escape::say_line(format_args!($($words)*)) };
 }
 pub(crate) use say;
 

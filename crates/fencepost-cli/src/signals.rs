@@ -11,7 +11,7 @@ use rustix::process::{Signal, kill_current_process_group};
 use tokio::signal::unix::{self, SignalKind};
 
 /// Those that ask a process to end. They end a wait, and are passed on to a running command.
-pub(super) const ENDING: [Signal; 4] = [Signal::HUP, Signal::INT, Signal::QUIT, Signal::TERM];
+pub(crate) const ENDING: [Signal; 4] = [Signal::HUP, Signal::INT, Signal::QUIT, Signal::TERM];
 
 /// The signals that we catch. Each is kept until it is asked for.
 pub(crate) struct Signals(Vec<(Signal, unix::Signal)>);
@@ -25,7 +25,7 @@ impl Signals {
     }
 
     /// One that was ignored when we started, as under nohup(1), stays so for us and the command.
-    pub(super) fn catch(&mut self, signals: &[Signal]) -> io::Result<()> {
+    pub(crate) fn catch(&mut self, signals: &[Signal]) -> io::Result<()> {
         for &signal in signals {
             let needed = [Signal::CHILD, Signal::CONT].contains(&signal);
             if needed || exchange(signal, None).sa_sigaction != libc::SIG_IGN {
@@ -82,13 +82,13 @@ static NOTE_PIPE: extern "C" fn() = {
 };
 
 /// For a child between fork and exec.
-pub(super) fn restore_pipe() {
+pub(crate) fn restore_pipe() {
     if PIPE_WAS_IGNORED.load(Relaxed) {
         ignore(Signal::PIPE);
     }
 }
 
-pub(super) fn ignore(signal: Signal) {
+pub(crate) fn ignore(signal: Signal) {
     exchange(signal, Some(&action(libc::SIG_IGN)));
 }
 
