@@ -6,9 +6,9 @@ use std::time::Duration;
 use fencepost::ErrorKind;
 use rustix::process::Signal;
 
-use crate::escape::say;
-use crate::signals::{self, Reach};
+use crate::signals::{self, Target};
 use crate::stderr;
+use crate::stderr::say;
 
 /// `break` found no such holder, or `doctor` found that locks do not work.
 pub(crate) const NEGATIVE: u8 = 1;
@@ -23,14 +23,14 @@ pub(crate) const REFUSED: u8 = 77;
 pub(crate) const NOT_EXECUTABLE: u8 = 126;
 pub(crate) const NOT_FOUND: u8 = 127;
 
-/// How long our last words wait for a reader of stderr who has stalled.
-const LAST_WORDS: Duration = Duration::from_secs(2);
+/// How long the exit waits for a reader of stderr who has stalled.
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Exit {
     Code(u8),
     /// Death by INT, which the shell above shows as 130.
-    Interrupt(Reach),
+    Interrupt(Target),
     /// Death by TERM, which systemd counts as a clean stop. To it, 143 is a failure.
     Terminated,
 }
@@ -59,13 +59,13 @@ impl Exit {
     }
 
     pub(crate) fn end(self) -> ! {
-        stderr::drain_within(LAST_WORDS);
-        let (signal, reach) = match self {
+        stderr::drain_within(FLUSH_TIMEOUT);
+        let (signal, target) = match self {
             Self::Code(code) => std::process::exit(code.into()),
-            Self::Interrupt(reach) => (Signal::INT, reach),
-            Self::Terminated => (Signal::TERM, Reach::OnlyUs),
+            Self::Interrupt(target) => (Signal::INT, target),
+            Self::Terminated => (Signal::TERM, Target::OnlyUs),
         };
-        signals::suffer(signal, reach);
+        signals::raise_default(signal, target);
         // PID 1 does not die of its own signals.
         std::process::exit(128 + signal.as_raw())
     }
@@ -86,7 +86,7 @@ impl Failure {
     }
 
     /// The same failure, with what it led to in front of its message.
-    pub(crate) fn meaning(self, consequence: &str) -> Self {
+    pub(crate) fn context(self, consequence: &str) -> Self {
         Self::new(self.code, format!("{consequence}: {}", self.message))
     }
 

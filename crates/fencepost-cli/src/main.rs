@@ -12,6 +12,7 @@ mod options;
 mod settings;
 mod signals;
 mod stderr;
+mod stdout;
 mod store;
 mod supervise;
 mod usage;

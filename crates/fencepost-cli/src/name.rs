@@ -10,7 +10,7 @@ use crate::exit::Failure;
 pub(crate) fn check(what: &str, name: &str) -> Result<(), Failure> {
     let at_an_end = [name.chars().next(), name.chars().next_back()].into_iter().flatten();
     let stray = at_an_end
-        .filter(|one| one.is_whitespace() || is_unseen(*one))
+        .filter(|one| one.is_whitespace() || is_invisible(*one))
         // "$JOB-$DATE" moves them to the middle, where other invisible characters can be meant.
         .chain(name.chars().filter(|one| ['\r', '\u{200b}', '\u{feff}'].contains(one)))
         .next();
@@ -27,7 +27,7 @@ pub(crate) fn check(what: &str, name: &str) -> Result<(), Failure> {
 }
 
 /// Control characters, the soft hyphen, those of no width, and marks of direction.
-pub(crate) fn is_unseen(character: char) -> bool {
+pub(crate) fn is_invisible(character: char) -> bool {
     character.is_control()
         || matches!(character, '\u{ad}' | '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2060}'..='\u{2069}' | '\u{feff}')
 }

@@ -16,7 +16,7 @@ pub(crate) const LEASE_VARIABLE: &str = "FENCEPOST_LEASE";
 
 #[derive(Args)]
 #[command(next_help_heading = "Store")]
-pub(crate) struct StoreOptions {
+pub(crate) struct StoreArgs {
     /// Where the locks are: local: (this host), redis://, zk://, postgres:// or mysql:// [default: local:]
     ///
     /// Other users can see arguments, so put a URL that has a password in the environment or
@@ -40,7 +40,7 @@ pub(crate) struct StoreOptions {
 }
 
 #[derive(Args)]
-pub(crate) struct Patience {
+pub(crate) struct WaitArgs {
     /// Fail rather than wait
     #[arg(short = 'n', long, aliases = ["nb", "nonblocking"], conflicts_with = "timeout")]
     nonblock: bool,
@@ -76,7 +76,7 @@ fn no_url(text: &str) -> Result<String, &'static str> {
     if may_hold_password(text) { Err("that is a URL; see --store") } else { Ok(text.to_owned()) }
 }
 
-impl Patience {
+impl WaitArgs {
     /// What is left of it. Zero still allows one attempt.
     pub(crate) fn timeout(&self) -> Option<Duration> {
         let whole = if self.nonblock { Duration::ZERO } else { self.timeout? };

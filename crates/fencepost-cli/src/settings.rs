@@ -29,7 +29,7 @@ pub(crate) struct Settings {
 /// Unless `has_store`, they alone stand between the caller and `local:`.
 pub(crate) fn load(has_store: bool) -> Result<Vec<(PathBuf, Settings)>, Failure> {
     match env::var_os(VARIABLE).map(PathBuf::from) {
-        Some(path) => Ok(vec![read(path).map_err(|failure| failure.meaning(VARIABLE))?]),
+        Some(path) => Ok(vec![read(path).map_err(|failure| failure.context(VARIABLE))?]),
         None => {
             let own = home().map(|home| home.join(IN_HOME));
             search(own.into_iter().chain([SYSTEM_WIDE.into()]), has_store)

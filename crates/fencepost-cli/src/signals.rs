@@ -47,18 +47,18 @@ impl Signals {
     }
 }
 
-/// Whom [`suffer`] reaches.
+/// Whom [`raise_default`] signals.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Reach {
+pub(crate) enum Target {
     OnlyUs,
     /// Also the script or pipeline that we are part of, as the terminal would have.
     OurGroup,
 }
 
 /// Lets a signal do to us what it does by default. After a stop, this returns once we continue.
-pub(crate) fn suffer(signal: Signal, reach: Reach) {
+pub(crate) fn raise_default(signal: Signal, target: Target) {
     let before = exchange(signal, Some(&action(libc::SIG_IGN)));
-    if reach == Reach::OurGroup {
+    if target == Target::OurGroup {
         let _ = kill_current_process_group(signal);
     }
     exchange(signal, Some(&action(libc::SIG_DFL)));
@@ -93,7 +93,7 @@ pub(crate) fn ignore(signal: Signal) {
 }
 
 /// Makes a call on the terminal that TTOU would stop in the background. Safe after a fork.
-pub(crate) fn despite_background<T>(call: impl FnOnce() -> T) -> T {
+pub(crate) fn with_ttou_blocked<T>(call: impl FnOnce() -> T) -> T {
     // SAFETY: a signal set is plain data, and every pointer is to a live local.
     let before = unsafe {
         let (mut only_ttou, mut before) = (mem::zeroed(), mem::zeroed());

@@ -1,15 +1,17 @@
 //! Stderr, written by a thread of its own, so that a reader who stalls delays no renewal, record
 //! or signal.
 
+use std::fmt;
 use std::io::{self, Write};
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread;
 use std::time::Duration;
 
-use crate::signals::despite_background;
+use crate::escape::escaped;
+use crate::signals::with_ttou_blocked;
 
 /// How long a line is waited for, so that it normally comes before the command's next output.
-const BRIEFLY: Duration = Duration::from_millis(20);
+const LINE_TIMEOUT: Duration = Duration::from_millis(20);
 /// Lines that arrive while this much is unwritten are dropped.
 const MOST_UNWRITTEN_BYTES: usize = 1 << 20;
 
@@ -24,6 +26,18 @@ struct Queue {
     is_busy: bool,
 }
 
+/// Writes one line to stderr.
+macro_rules! say {
+    ($($words:tt)*) => { $crate::stderr::say_line(format_args!($($words)*)) };
+}
+pub(crate) use say;
+
+pub(crate) fn say_line(words: fmt::Arguments<'_>) {
+    let line = format!("fencepost: {}\n", escaped(&words.to_string()));
+    // There is nowhere left to report this failure.
+    let _ = Stderr.write_all(line.as_bytes());
+}
+
 /// It can be written while the command has the terminal, and never blocks for long.
 pub(crate) struct Stderr;
 
@@ -33,7 +47,7 @@ impl Write for Stderr {
         queue.has_writer = queue.has_writer || thread::Builder::new().spawn(write_for_ever).is_ok();
         if !queue.has_writer {
             // The system is out of threads, which is probably what this line is to say.
-            return despite_background(|| io::stderr().write(bytes));
+            return with_ttou_blocked(|| io::stderr().write(bytes));
         }
         if queue.bytes.len() < MOST_UNWRITTEN_BYTES {
             queue.bytes.extend(bytes);
@@ -42,7 +56,7 @@ impl Write for Stderr {
         drop(queue);
         CHANGED.notify_all();
         if !was_busy {
-            drain_within(BRIEFLY);
+            drain_within(LINE_TIMEOUT);
         }
         Ok(bytes.len())
     }
@@ -62,7 +76,7 @@ fn write_for_ever() {
         let waiting = CHANGED.wait_while(queue(), |queue| queue.bytes.is_empty());
         let bytes = std::mem::take(&mut waiting.unwrap_or_else(PoisonError::into_inner).bytes);
         // There is nowhere left to report this failure.
-        let _ = despite_background(|| io::stderr().write_all(&bytes));
+        let _ = with_ttou_blocked(|| io::stderr().write_all(&bytes));
         let mut queue = queue();
         queue.is_busy = !queue.bytes.is_empty();
         CHANGED.notify_all();

@@ -5,17 +5,17 @@ use std::time::Duration;
 
 use fencepost::{Client, ErrorKind};
 
-use crate::escape::say;
 use crate::exit::{self, Failure};
-use crate::options::{LEASE_VARIABLE, NAMESPACE_VARIABLE, Patience, STORE_VARIABLE, StoreOptions};
+use crate::options::{LEASE_VARIABLE, NAMESPACE_VARIABLE, STORE_VARIABLE, StoreArgs, WaitArgs};
 use crate::settings::{self, Settings};
+use crate::stderr::say;
 use crate::{duration, name};
 
 const DEFAULT_URL: &str = "local:";
 /// How the URLs of the stores on servers start.
 const SERVER_SCHEMES: [&str; 5] = ["redis", "zk", "postgres", "mysql", "mariadb"];
 /// How long we stay to tidy up once the outcome is known. The lease covers whatever is left.
-const PARTING: Duration = Duration::from_secs(1);
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
 /// However short `-w` is, a sound store must have time to connect.
 const LEAST_TO_CONNECT: Duration = Duration::from_secs(1);
 
@@ -35,7 +35,7 @@ pub(crate) struct Setting<T> {
 }
 
 impl Store {
-    pub(crate) fn choose(options: StoreOptions) -> Result<Self, Failure> {
+    pub(crate) fn choose(options: StoreArgs) -> Result<Self, Failure> {
         let text = |text: &str| Some(text.to_owned());
         let mut store = Self {
             url: given(options.url, "--store", STORE_VARIABLE, text),
@@ -64,7 +64,7 @@ impl Store {
         if url.is_empty() {
             return Err(Failure::usage(format!("the store URL from {source} is empty")));
         }
-        match url.chars().find(|one| name::is_unseen(*one)) {
+        match url.chars().find(|one| name::is_invisible(*one)) {
             Some(stray) => Err(Failure::usage(format!(
                 "the store URL from {source} contains the invisible character {stray:?}: remove it"
             ))),
@@ -90,7 +90,7 @@ impl Store {
             let used = self.files.iter().filter(|file| sources.contains(&Some(file)));
             let files = used.cloned().collect::<Vec<_>>().join(" and ");
             if !files.is_empty() {
-                return Failure::from(error).meaning(&format!("with the settings in {files}"));
+                return Failure::from(error).context(&format!("with the settings in {files}"));
             }
             error.into()
         })
@@ -100,7 +100,7 @@ impl Store {
     pub(crate) async fn connect_shared(
         &self,
         name: &str,
-        patience: &Patience,
+        wait: &WaitArgs,
     ) -> Result<Client, Failure> {
         let scheme = self.url()?.split(':').next().unwrap_or_default();
         if scheme.eq_ignore_ascii_case("memory") {
@@ -109,7 +109,7 @@ impl Store {
         if self.is_default() && is_server_url(name) {
             say!("that URL is taken as a name on local:, which is this host only; see --store");
         }
-        let Some(timeout) = patience.timeout.filter(|timeout| !timeout.is_zero()) else {
+        let Some(timeout) = wait.timeout.filter(|timeout| !timeout.is_zero()) else {
             return self.connect().await;
         };
         let limit = timeout.max(LEAST_TO_CONNECT);
@@ -135,7 +135,7 @@ impl Store {
     ) -> Result<T, Failure> {
         let client = self.connect().await?;
         let outcome = work(&client).await;
-        part(&client).await;
+        disconnect(&client).await;
         Ok(outcome?)
     }
 }
@@ -167,8 +167,8 @@ fn is_server_url(word: &str) -> bool {
 }
 
 /// Leaves every queue and disconnects, without waiting through an outage.
-pub(crate) async fn part(client: &Client) {
-    if !matches!(tokio::time::timeout(PARTING, client.close()).await, Ok(Ok(()))) {
+pub(crate) async fn disconnect(client: &Client) {
+    if !matches!(tokio::time::timeout(CLOSE_TIMEOUT, client.close()).await, Ok(Ok(()))) {
         tracing::debug!("the store did not confirm that we left");
     }
 }

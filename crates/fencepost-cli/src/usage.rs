@@ -7,7 +7,7 @@ use clap::error::{ContextKind, ContextValue, Error, ErrorKind};
 use clap::{CommandFactory, Parser};
 
 use crate::commands::Cli;
-use crate::escape::discreet;
+use crate::escape::redacted;
 use crate::exit::{self, Exit};
 use crate::options::{LEASE_VARIABLE, NAMESPACE_VARIABLE};
 use crate::stderr::Stderr;
@@ -23,7 +23,7 @@ pub(crate) fn parse() -> Cli {
     }
     Cli::try_parse().unwrap_or_else(|mut error| {
         let variable = variable_at_fault(&error);
-        censor(&mut error);
+        redact(&mut error);
         advise(&mut error);
         if let Some(variable) = variable {
             suggest(&mut error, &format!("the value is that of {variable}"));
@@ -44,13 +44,13 @@ fn variable_at_fault(error: &Error) -> Option<&'static str> {
         .map(|(_, variable)| variable)
 }
 
-fn censor(error: &mut Error) {
+fn redact(error: &mut Error) {
     for kind in [ContextKind::InvalidArg, ContextKind::InvalidValue, ContextKind::InvalidSubcommand]
     {
         if let Some(ContextValue::String(word)) = error.get(kind) {
-            let censored = discreet(word);
-            if censored != *word {
-                error.insert(kind, ContextValue::String(censored));
+            let shown = redacted(word);
+            if shown != *word {
+                error.insert(kind, ContextValue::String(shown));
                 // Tips repeat the word.
                 error.remove(ContextKind::Suggested);
             }

@@ -6,10 +6,10 @@ use std::time::Duration;
 use fencepost::{Client, Participant, Status};
 use tokio::time::sleep;
 
-use crate::escape::say;
 use crate::exit::Exit;
 use crate::signals::Signals;
-use crate::supervise::{interrupted_by, is_watched};
+use crate::stderr::say;
+use crate::supervise::{interrupted_by, shows_progress};
 
 /// A wait that is over by then is not worth a line.
 const FIRST_LOOK: Duration = Duration::from_millis(300);
@@ -43,7 +43,7 @@ async fn narrate(client: &Client, Subject { name, title }: Subject<'_>) -> Infal
     let mut told = None;
     sleep(FIRST_LOOK).await;
     loop {
-        if is_watched() {
+        if shows_progress() {
             let news = match client.status(name).await {
                 Ok(status) => describe(&status),
                 Err(error) => Some(error.to_string()),

@@ -4,8 +4,10 @@ use clap::{ArgGroup, Args};
 use fencepost::{Client, Token};
 
 use super::once::note_if_running;
-use crate::escape::{print, quoted, say};
+use crate::escape::quoted;
 use crate::exit::{self, Exit, Failure};
+use crate::stderr::say;
+use crate::stdout::print;
 use crate::store::Store;
 
 const EXAMPLES: &str = "\

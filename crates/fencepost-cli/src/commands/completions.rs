@@ -4,8 +4,8 @@ use clap::{Args, CommandFactory};
 use clap_complete::{Shell, generate};
 
 use super::Cli;
-use crate::escape::print;
 use crate::exit::{Exit, Failure};
+use crate::stdout::print;
 
 const EXAMPLES: &str = "\
 Examples:

@@ -7,8 +7,9 @@ use clap::Args;
 use fencepost::{Diagnosis, Finding, Severity};
 use serde_json::{Value, json};
 
-use crate::escape::{inert, print, print_json};
+use crate::escape::escaped;
 use crate::exit::{self, Exit, Failure};
+use crate::stdout::{print, print_json};
 use crate::store::{Setting, Store};
 
 const EXAMPLES: &str = "\
@@ -73,14 +74,14 @@ fn write_report(
     lease: Duration,
     store: &Store,
 ) -> io::Result<()> {
-    writeln!(out, "server:      {}", inert(&diagnosis.server))?;
+    writeln!(out, "server:      {}", escaped(&diagnosis.server))?;
     match diagnosis.round_trip {
         Some(time) => writeln!(out, "round trip:  {:.2} ms to take a lock", milliseconds(time))?,
         None => writeln!(out, "round trip:  no lock could be taken")?,
     }
     writeln!(out, "lease:       {}", humantime::format_duration(lease))?;
     if let Some(namespace) = &store.namespace {
-        writeln!(out, "namespace:   {}", inert(&namespace.value))?;
+        writeln!(out, "namespace:   {}", escaped(&namespace.value))?;
     }
     let sources = [
         ("store", source_of(&store.url)),
@@ -88,7 +89,7 @@ fn write_report(
         ("lease", source_of(&store.lease)),
     ];
     let sources = sources.map(|(what, source)| match source {
-        Some(source) => format!("{what} from {}", inert(source)),
+        Some(source) => format!("{what} from {}", escaped(source)),
         None => format!("{what} by default"),
     });
     writeln!(out, "settings:    {}", sources.join(", "))?;
@@ -96,8 +97,8 @@ fn write_report(
         writeln!(out, "\nNo setting weakens a promise.")?;
     }
     for Finding { code, severity, problem, remedy, .. } in &diagnosis.findings {
-        writeln!(out, "\n{} [{code}]: {}", word_for(*severity), inert(problem))?;
-        writeln!(out, "  remedy: {}", inert(remedy))?;
+        writeln!(out, "\n{} [{code}]: {}", word_for(*severity), escaped(problem))?;
+        writeln!(out, "  remedy: {}", escaped(remedy))?;
     }
     Ok(())
 }

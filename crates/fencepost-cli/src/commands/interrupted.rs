@@ -7,8 +7,10 @@ use serde_json::{Value, json};
 use tabwriter::TabWriter;
 
 use super::once::{HOW_TO_SETTLE, SCOPE};
-use crate::escape::{inert, print, print_json, say};
+use crate::escape::escaped;
 use crate::exit::{Exit, Failure};
+use crate::stderr::say;
+use crate::stdout::{print, print_json};
 use crate::store::Store;
 
 pub(super) async fn list(store: &Store, as_json: bool) -> Result<Exit, Failure> {
@@ -34,7 +36,7 @@ fn write_table(out: &mut dyn Write, runs: &[Interrupted]) -> io::Result<()> {
     let mut table = TabWriter::new(out);
     writeln!(table, "SCOPE\tKEY\tLOCK")?;
     for run in runs {
-        let [scope, key] = [run.scope(), run.key()].map(|text| inert(text.unwrap_or("-")));
+        let [scope, key] = [run.scope(), run.key()].map(|text| escaped(text.unwrap_or("-")));
         writeln!(table, "{scope}\t{key}\t{}", run.lock_name())?;
     }
     table.flush()

@@ -8,8 +8,8 @@ use clap::{Args, Command, CommandFactory, ValueHint};
 use clap_mangen::roff::{Roff, roman};
 
 use super::Cli;
-use crate::escape::print;
 use crate::exit::{Exit, Failure};
+use crate::stdout::print;
 
 const EXAMPLES: &str = "\
 Examples:

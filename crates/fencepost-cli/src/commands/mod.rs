@@ -13,7 +13,7 @@ mod status;
 use clap::{ArgAction, Parser, Subcommand};
 
 use crate::exit::{Exit, Failure};
-use crate::options::StoreOptions;
+use crate::options::StoreArgs;
 use crate::store::Store;
 
 const MORE: &str = "\
@@ -54,7 +54,7 @@ pub(crate) struct Cli {
     pub verbose: u8,
 
     #[command(flatten)]
-    store: StoreOptions,
+    store: StoreArgs,
 }
 
 #[derive(Subcommand)]

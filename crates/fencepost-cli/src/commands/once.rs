@@ -6,12 +6,13 @@ use clap::Args;
 use fencepost::once::{self, Begun, Claim, IfInterrupted};
 use fencepost::{Client, ErrorKind};
 
-use crate::escape::{quoted, say};
+use crate::escape::quoted;
 use crate::exit::{self, Exit, Failure};
-use crate::options::{Patience, Work};
+use crate::options::{WaitArgs, Work};
 use crate::signals::Signals;
-use crate::store::{Store, part};
-use crate::supervise::{Ended, is_watched, supervise};
+use crate::stderr::say;
+use crate::store::{Store, disconnect};
+use crate::supervise::{Ended, shows_progress, supervise};
 use crate::waiting::{Subject, wait};
 use crate::{duration, name};
 
@@ -48,7 +49,7 @@ pub(super) struct Once {
     key: String,
 
     #[command(flatten)]
-    patience: Patience,
+    wait: WaitArgs,
 
     /// How long a success is remembered. Give more for a key that stands for more than a day
     #[arg(long, value_name = "DURATION", default_value = "24h")]
@@ -73,19 +74,19 @@ impl Once {
         if !self.forget {
             name::check("key", &self.key)?;
         }
-        let client = store.connect_shared(&self.key, &self.patience).await?;
+        let client = store.connect_shared(&self.key, &self.wait).await?;
         let outcome = match self.forget {
             true => self.forget_on(&client, store).await,
             false => self.run_on(&client).await,
         };
-        part(&client).await;
+        disconnect(&client).await;
         outcome
     }
 
     fn call(&self, client: &Client) -> once::Once {
         let choice = if self.no_retry { IfInterrupted::Refuse } else { IfInterrupted::Retry };
         let once = client.once(SCOPE, &self.key).keep(self.keep).if_interrupted(choice);
-        self.patience.timeout().into_iter().fold(once, once::Once::timeout)
+        self.wait.timeout().into_iter().fold(once, once::Once::timeout)
     }
 
     async fn forget_on(&self, client: &Client, store: &Store) -> Result<Exit, Failure> {
@@ -95,7 +96,7 @@ impl Once {
         match wait(client, subject, &mut signals, once.forget()).await {
             Ok(Ok(true)) => {}
             Ok(Ok(false)) => say!("{} has no record{}", quoted(key), store.reminder()),
-            Ok(Err(error)) => return self.patience.give_up(error),
+            Ok(Err(error)) => return self.wait.give_up(error),
             Err(interrupted) => return Ok(interrupted),
         }
         Ok(Exit::SUCCESS)
@@ -109,7 +110,7 @@ impl Once {
             Ok(Ok(Begun::Claimed(claim))) => claim,
             Ok(Ok(Begun::Replayed(()))) => {
                 tracing::debug!(key, "already done");
-                if is_watched() {
+                if shows_progress() {
                     say!("{key:?} is already done, so the command was not run");
                 }
                 return Ok(Exit::SUCCESS);
@@ -121,7 +122,7 @@ impl Once {
                 );
                 return Err(Failure::new(exit::INTERRUPTED, message));
             }
-            Ok(Err(error)) => return self.patience.give_up(error),
+            Ok(Err(error)) => return self.wait.give_up(error),
             Err(interrupted) => return Ok(interrupted),
         };
         if claim.after_interruption() {
@@ -168,7 +169,7 @@ async fn record(claim: Claim<()>, Ended { exit, cut_short_by }: Ended) -> Result
     }
     if exit == Exit::SUCCESS {
         let unrecorded = "the command succeeded, but that may not be recorded, so it may run again";
-        claim.finish(&()).await.map_err(|error| Failure::from(error).meaning(unrecorded))?;
+        claim.finish(&()).await.map_err(|error| Failure::from(error).context(unrecorded))?;
     } else if let Err(error) = claim.fail().await {
         if error.kind() == ErrorKind::Lost {
             return Err(error.into());

@@ -3,12 +3,12 @@
 use clap::{Args, value_parser};
 use fencepost::{Acquire, Client, ErrorKind};
 
-use crate::escape::say;
 use crate::exit::{Exit, Failure};
 use crate::name;
-use crate::options::{Patience, Work};
+use crate::options::{WaitArgs, Work};
 use crate::signals::Signals;
-use crate::store::{Store, part};
+use crate::stderr::say;
+use crate::store::{Store, disconnect};
 use crate::supervise::supervise;
 use crate::waiting::{Subject, wait};
 
@@ -33,7 +33,7 @@ pub(super) struct Run {
     name: String,
 
     #[command(flatten)]
-    patience: Patience,
+    wait: WaitArgs,
 
     /// Share the lock with other users of -s
     #[arg(short, long, group = "mode")]
@@ -59,9 +59,9 @@ pub(super) struct Run {
 impl Run {
     pub(super) async fn execute(self, store: &Store) -> Result<Exit, Failure> {
         name::check("lock name", &self.name)?;
-        let client = store.connect_shared(&self.name, &self.patience).await?;
+        let client = store.connect_shared(&self.name, &self.wait).await?;
         let outcome = self.run_on(&client).await;
-        part(&client).await;
+        disconnect(&client).await;
         outcome
     }
 
@@ -70,7 +70,7 @@ impl Run {
         let subject = Subject { name: &self.name, title: &self.name };
         let guard = match wait(client, subject, &mut signals, self.acquire(client)).await {
             Ok(Ok(guard)) => guard,
-            Ok(Err(error)) => return self.patience.give_up(error),
+            Ok(Err(error)) => return self.wait.give_up(error),
             Err(interrupted) => return Ok(interrupted),
         };
         let ended =
@@ -90,7 +90,7 @@ impl Run {
             None if self.shared => client.rwlock(&self.name).read(),
             None => client.mutex(&self.name).lock(),
         };
-        if let Some(timeout) = self.patience.timeout() {
+        if let Some(timeout) = self.wait.timeout() {
             acquire = acquire.timeout(timeout);
         }
         if let Some(label) = &self.label {

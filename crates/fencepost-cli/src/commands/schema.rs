@@ -2,8 +2,8 @@
 
 use clap::Args;
 
-use crate::escape::print;
 use crate::exit::{Exit, Failure};
+use crate::stdout::print;
 use crate::store::Store;
 
 const EXAMPLES: &str = "\

@@ -10,9 +10,11 @@ use tabwriter::TabWriter;
 
 use super::interrupted;
 use super::once::note_on_key;
-use crate::escape::{inert, print, print_json, quoted, say};
+use crate::escape::{escaped, quoted};
 use crate::exit::{Exit, Failure};
 use crate::name;
+use crate::stderr::say;
+use crate::stdout::{print, print_json};
 use crate::store::Store;
 
 const EXAMPLES: &str = "\
@@ -137,7 +139,7 @@ fn write_table(out: &mut dyn Write, locks: &[fencepost::Status]) -> io::Result<(
     let mut table = TabWriter::new(out);
     writeln!(table, "NAME\tSTATE\tMODE\tTOKEN\tHOST\tPID\tAGE\tLABEL")?;
     for lock in locks {
-        let name = inert(&lock.name);
+        let name = escaped(&lock.name);
         let holders = lock
             .holders
             .iter()
@@ -147,10 +149,10 @@ fn write_table(out: &mut dyn Write, locks: &[fencepost::Status]) -> io::Result<(
             let foreign = if one.foreign { " (foreign)" } else { "" };
             let known = [
                 one.token.map(|token| token.to_string()),
-                one.host.as_deref().map(inert),
+                one.host.as_deref().map(escaped),
                 one.pid.map(|pid| pid.to_string()),
                 one.age.map(rounded),
-                one.label.as_deref().map(inert),
+                one.label.as_deref().map(escaped),
             ];
             let cells = known.map(|cell| cell.unwrap_or_else(|| "-".to_owned())).join("\t");
             writeln!(table, "{name}\t{state}{foreign}\t{}\t{cells}", one.mode)?;

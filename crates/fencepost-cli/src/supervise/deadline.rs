@@ -46,7 +46,7 @@ impl Deadline {
     }
 
     /// TERM at once, and KILL after `grace` at the latest.
-    pub(super) fn hastened(self, grace: Duration) -> Self {
+    pub(super) fn immediate(self, grace: Duration) -> Self {
         let now = now();
         Self { term_at: self.term_at.min(now), kill_at: self.kill_at.min(now + grace) }
     }

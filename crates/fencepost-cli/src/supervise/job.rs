@@ -17,10 +17,10 @@ use rustix::process::{
 use super::deadline::Deadline;
 use super::process::Process;
 use super::terminal::{self, Terminal, under_a_shell};
-use super::watchdog::Line;
-use crate::escape::say;
-use crate::signals::{self, Reach};
+use super::watchdog::Channel;
+use crate::signals::{self, Target};
 use crate::stderr;
+use crate::stderr::say;
 
 /// What [`Job::relay`] needs besides the signals that end a process.
 pub(super) const RELAYED: [Signal; 9] = [
@@ -36,9 +36,9 @@ pub(super) const RELAYED: [Signal; 9] = [
 ];
 
 /// How long after a stop of ours the CONT that ended it must have been heard.
-const CONT_PATIENCE: Duration = Duration::from_secs(2);
+const CONT_TIMEOUT: Duration = Duration::from_secs(2);
 /// How long we put off a stop of ours, so that the warning is seen first.
-const WARNING_PATIENCE: Duration = Duration::from_millis(250);
+const WARNING_TIMEOUT: Duration = Duration::from_millis(250);
 
 pub(super) struct Job {
     /// The command's process id, which is its group's too.
@@ -62,14 +62,18 @@ enum State {
     Stopping(Signal),
     Stopped,
     /// Stopped for the terminal while we are in the background, until the shell continues us.
-    Starved {
+    AwaitingTerminal {
         since: Instant,
     },
     Ended(WaitStatus),
 }
 
 impl Job {
-    pub(super) fn start(mut command: Command, line: Line, deadline: Deadline) -> io::Result<Self> {
+    pub(super) fn start(
+        mut command: Command,
+        channel: Channel,
+        deadline: Deadline,
+    ) -> io::Result<Self> {
         let mut terminal = Terminal::open();
         let wants_terminal = terminal::is_interactive();
         let to_lend = terminal.as_mut().filter(|terminal| wants_terminal && terminal.is_ours());
@@ -79,7 +83,7 @@ impl Job {
         });
         // The child reports itself, so that there is no moment at which it runs unguarded.
         let before_exec = move || {
-            line.send(getpid(), deadline)?;
+            channel.send(getpid(), deadline)?;
             if deadline.left().is_zero() {
                 return Err(io::Error::from_raw_os_error(libc::ETIMEDOUT));
             }
@@ -142,7 +146,8 @@ impl Job {
         }
         // Our group is orphaned, so no shell will ever give it the terminal. The system hangs up
         // on such a job when it is stopped.
-        if matches!(self.state, State::Starved { since } if since.elapsed() > CONT_PATIENCE) {
+        if matches!(self.state, State::AwaitingTerminal { since } if since.elapsed() > CONT_TIMEOUT)
+        {
             self.relay(Signal::HUP);
         }
         let stop = waitid(WaitId::Pid(self.group), WaitIdOptions::STOPPED | WaitIdOptions::NOHANG);
@@ -180,7 +185,7 @@ impl Job {
 
     /// Takes the terminal back. If Ctrl-C ended the command, says whom it has yet to reach: a shell
     /// abandons a loop or a script only if we die of it too.
-    pub(super) fn finish(&mut self, cut_short: bool) -> Option<Reach> {
+    pub(super) fn finish(&mut self, cut_short: bool) -> Option<Target> {
         let killer = self.status().and_then(WaitStatus::terminating_signal);
         let was_lent = self.take_terminal() || self.had_terminal;
         let terminal = self.terminal.as_ref().filter(|terminal| terminal.is_ours())?;
@@ -190,7 +195,7 @@ impl Job {
         if killer != Some(Signal::INT.as_raw()) || !under_a_shell() {
             return None;
         }
-        Some(if was_lent && self.passed_on.is_none() { Reach::OurGroup } else { Reach::OnlyUs })
+        Some(if was_lent && self.passed_on.is_none() { Target::OurGroup } else { Target::OnlyUs })
     }
 
     fn stopped(&mut self, signal: Signal, deadline: Deadline) {
@@ -207,20 +212,20 @@ impl Job {
         let for_terminal = [Signal::TTIN, Signal::TTOU].contains(&signal);
         let was_lent = self.take_terminal();
         if let State::Stopping(ours) = before {
-            suspend(ours, Reach::OnlyUs, deadline);
+            suspend(ours, Target::OnlyUs, deadline);
         } else if for_terminal && self.terminal.is_some() {
             self.wants_terminal = true;
             if !self.in_foreground() {
-                suspend(signal, Reach::OurGroup, deadline);
+                suspend(signal, Target::OurGroup, deadline);
             }
             if !self.in_foreground() {
-                self.state = State::Starved { since: Instant::now() };
+                self.state = State::AwaitingTerminal { since: Instant::now() };
                 return;
             }
         } else if was_lent || self.in_foreground() {
             // Some programs, such as top(1), turn a stop for the terminal into a plain one.
             self.wants_terminal = true;
-            suspend(Signal::TSTP, Reach::OurGroup, deadline);
+            suspend(Signal::TSTP, Target::OurGroup, deadline);
         } else {
             // Whoever stopped it from elsewhere will continue it, and it keeps the lock meanwhile.
             return;
@@ -258,11 +263,11 @@ impl Job {
     }
 }
 
-fn suspend(signal: Signal, reach: Reach, deadline: Deadline) {
+fn suspend(signal: Signal, target: Target, deadline: Deadline) {
     if under_a_shell() {
         let left = deadline.left().as_secs_f64();
         say!("a stopped job cannot renew its lock: resume it within {left:.1}s, or it is killed");
-        stderr::drain_within(WARNING_PATIENCE);
+        stderr::drain_within(WARNING_TIMEOUT);
     }
-    signals::suffer(signal, reach);
+    signals::raise_default(signal, target);
 }

@@ -5,9 +5,9 @@ use std::time::Duration;
 use rustix::process::{Pid, Signal};
 
 use super::deadline::now;
-use super::tree::Family;
-use super::watchdog::{GLANCE, KILL_PATIENCE};
-use crate::escape::say;
+use super::tree::ProcessTree;
+use super::watchdog::{KILL_TIMEOUT, POLL_INTERVAL};
+use crate::stderr::say;
 
 /// Between TERM and KILL.
 const GRACE: Duration = Duration::from_secs(10);
@@ -26,8 +26,8 @@ pub(super) enum Leftovers {
 
 impl Leftovers {
     /// As under flock(1), work in the background keeps the lock. Answers whether it is done.
-    pub(super) fn wait(&mut self, family: &mut Family, name: &str) -> bool {
-        let Some(worker) = family.worker() else { return true };
+    pub(super) fn wait(&mut self, tree: &mut ProcessTree, name: &str) -> bool {
+        let Some(worker) = tree.worker() else { return true };
         match self {
             Self::Awaited { since, is_announced } => {
                 if !*is_announced && now() >= *since + QUIET_WAIT {
@@ -46,21 +46,21 @@ impl Leftovers {
     /// A shell that a signal ends does not wait for its children, so we do, and end them too.
     /// Answers whether that is done. The group `told` has had its TERM, and a second could cut
     /// short the clean-up that the first began.
-    pub(super) fn terminate(&mut self, family: &mut Family, told: Option<Pid>) -> bool {
-        if !family.is_alive() {
+    pub(super) fn terminate(&mut self, tree: &mut ProcessTree, told: Option<Pid>) -> bool {
+        if !tree.is_alive() {
             return true;
         }
         let Self::Terminated { kill_at } = *self else {
-            family.signal_all_but(told, Signal::TERM);
+            tree.signal_all_but(told, Signal::TERM);
             // A stopped process cannot act on TERM.
-            family.signal(Signal::CONT);
+            tree.signal(Signal::CONT);
             *self = Self::Terminated { kill_at: now() + GRACE };
             return false;
         };
         if now() >= kill_at {
-            family.signal(Signal::KILL);
+            tree.signal(Signal::KILL);
         }
-        let gives_up = now() >= kill_at + KILL_PATIENCE;
+        let gives_up = now() >= kill_at + KILL_TIMEOUT;
         if gives_up {
             say!("{UNKILLABLE}");
         }
@@ -68,12 +68,12 @@ impl Leftovers {
     }
 
     /// When to look at them again, if no signal comes first.
-    pub(super) fn next_look(self) -> Duration {
+    pub(super) fn next_check(self) -> Duration {
         match self {
             Self::NoneYet => Duration::MAX,
             // Nothing tells us when a process makes itself a daemon, which most do early.
-            Self::Awaited { since, .. } => (now().saturating_sub(since) / 4).max(GLANCE),
-            Self::Terminated { .. } => GLANCE,
+            Self::Awaited { since, .. } => (now().saturating_sub(since) / 4).max(POLL_INTERVAL),
+            Self::Terminated { .. } => POLL_INTERVAL,
         }
     }
 }

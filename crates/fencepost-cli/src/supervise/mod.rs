@@ -22,15 +22,16 @@ use tokio::time::sleep;
 use self::deadline::{Deadline, Notice, now};
 use self::job::Job;
 use self::leftovers::{Leftovers, UNKILLABLE};
-use self::orphans::Adopter;
+use self::orphans::Subreaper;
 use self::process::Process;
 use self::terminal::{Terminal, under_a_shell};
-use self::tree::Family;
-use self::watchdog::{GLANCE, KILL_PATIENCE, News, Watchdog};
-use crate::escape::{quoted, say};
+use self::tree::ProcessTree;
+use self::watchdog::{KILL_TIMEOUT, POLL_INTERVAL, Report, Watchdog};
+use crate::escape::quoted;
 use crate::exit::{self, Exit, Failure};
 use crate::options::Work;
-use crate::signals::{self, Reach, Signals};
+use crate::signals::{self, Signals, Target};
+use crate::stderr::say;
 
 /// Between TERM and KILL when the lock was taken away, so that a rival may be running already.
 const GRACE_WHEN_TAKEN: Duration = Duration::from_secs(1);
@@ -52,8 +53,8 @@ struct Supervisor<'a> {
     work: &'a Work,
     signals: &'a mut Signals,
     job: Job,
-    adopter: Adopter,
-    family: Family,
+    subreaper: Subreaper,
+    tree: ProcessTree,
     watchdog: Watchdog,
     notice: Notice,
     /// The one that the watchdog has.
@@ -84,7 +85,7 @@ pub(crate) async fn supervise(
     let [program, arguments @ ..] = work.command.as_slice() else {
         return Err(Failure::usage("no command is given"));
     };
-    let adopter = Adopter::new(!work.close);
+    let subreaper = Subreaper::new(!work.close);
     let mut command = Command::new(program);
     command.args(arguments).envs([
         ("FENCEPOST_NAME", variable),
@@ -93,17 +94,17 @@ pub(crate) async fn supervise(
         ("FENCEPOST_TOKEN", &held.token().to_string()),
     ]);
     if !work.close {
-        command.env(orphans::MARK, &adopter.mark);
+        command.env(orphans::MARK, &subreaper.mark);
     }
 
     signals.catch(&job::RELAYED).map_err(Failure::system("catch signals"))?;
-    let watchdog = start_watchdog(client, &adopter)?;
+    let watchdog = start_watchdog(client, &subreaper)?;
     let notice = Notice::new(client.lease(), held.remaining());
     let deadline = notice.deadline(held);
-    let job = match watchdog.line().and_then(|line| Job::start(command, line, deadline)) {
+    let job = match watchdog.channel().and_then(|channel| Job::start(command, channel, deadline)) {
         Ok(job) => job,
         Err(error) => {
-            watchdog.dismiss();
+            watchdog.stop();
             let overdue = deadline.left().is_zero();
             return Err(if overdue { not_renewed(name) } else { cannot_run(program, &error) });
         }
@@ -111,14 +112,14 @@ pub(crate) async fn supervise(
     tracing::debug!(pid = job.group.as_raw_pid(), token = %held.token(), "started the command");
 
     let supervisor = Supervisor {
-        family: Family::of(job.group, adopter.clone(), watchdog.id()),
+        tree: ProcessTree::of(job.group, subreaper.clone(), watchdog.id()),
         client,
         held,
         name,
         work,
         signals,
         job,
-        adopter,
+        subreaper,
         watchdog,
         notice,
         deadline,
@@ -133,7 +134,7 @@ pub(crate) async fn supervise(
 }
 
 /// Whether a person is there to read our progress.
-pub(crate) fn is_watched() -> bool {
+pub(crate) fn shows_progress() -> bool {
     io::IsTerminal::is_terminal(&io::stderr())
         && Terminal::open().is_none_or(|terminal| terminal.is_ours())
 }
@@ -141,7 +142,7 @@ pub(crate) fn is_watched() -> bool {
 /// How to end for a signal that came while the command itself was not running.
 pub(crate) fn interrupted_by(signal: Signal) -> Exit {
     if signal == Signal::INT && under_a_shell() {
-        Exit::Interrupt(Reach::OnlyUs)
+        Exit::Interrupt(Target::OnlyUs)
     } else {
         Exit::of_signal(signal.as_raw())
     }
@@ -153,14 +154,14 @@ impl Supervisor<'_> {
         if outcome.is_err() {
             self.stop().await;
         }
-        self.watchdog.dismiss();
+        self.watchdog.stop();
         let interrupt = self.job.finish(outcome.is_err());
         let status = outcome?;
         let killer = status.terminating_signal();
         tracing::debug!(status = status.exit_status(), signal = killer, "the command ended");
         let told = self.told_to_end.or(self.was_hung_up.then_some(Signal::HUP));
         let exit = match (interrupt, killer, told) {
-            (Some(reach), ..) => Exit::Interrupt(reach),
+            (Some(target), ..) => Exit::Interrupt(target),
             (_, Some(signal), _) => Exit::of_signal(signal),
             // The command's own status says nothing of what it left running and we then stopped.
             (.., Some(signal)) if self.was_told_late => interrupted_by(signal),
@@ -178,7 +179,7 @@ impl Supervisor<'_> {
             if let Some(successor) = self.successor() {
                 held?;
                 self.job.pass_to(successor);
-                self.family.follow(successor);
+                self.tree.follow(successor);
                 continue;
             }
             let running = status.is_none().then_some(self.job.group);
@@ -197,7 +198,7 @@ impl Supervisor<'_> {
 
     /// Sleeps until there is something to look at.
     async fn pause(&mut self) {
-        let longest = self.leftovers.next_look().min(LONGEST_TICK);
+        let longest = self.leftovers.next_check().min(LONGEST_TICK);
         tokio::select! {
             biased;
             _ = self.held.lost() => {}
@@ -208,7 +209,7 @@ impl Supervisor<'_> {
 
     fn relay(&mut self, signal: Signal) {
         if signals::ENDING.contains(&signal) {
-            self.family.survey();
+            self.tree.scan();
             let is_nohup = |one: Process| one.ignores(Signal::HUP);
             self.was_told_late |= matches!(self.leftovers, Leftovers::Awaited { .. });
             if signal != Signal::HUP {
@@ -217,7 +218,7 @@ impl Supervisor<'_> {
                     self.told_to_end = Some(signal);
                 }
             } else if self.job.has_ended() {
-                self.was_hung_up |= self.family.hang_up();
+                self.was_hung_up |= self.tree.hang_up();
             } else {
                 self.was_hung_up |= !Process::find(self.job.group).is_some_and(is_nohup);
             }
@@ -231,7 +232,7 @@ impl Supervisor<'_> {
             return None;
         }
         let was_script = !self.work.command.iter().any(|word| Path::new(word).ends_with("setsid"));
-        self.adopter.forked_by_setsid(self.job.group, self.watchdog.id(), was_script)
+        self.subreaper.forked_by_setsid(self.job.group, self.watchdog.id(), was_script)
     }
 
     /// Passes the latest renewal on to the watchdog, unless it is too late for that.
@@ -239,16 +240,16 @@ impl Supervisor<'_> {
         if self.has_fired {
             return Err(not_renewed(self.name));
         }
-        match self.watchdog.news() {
-            News::Nothing => {}
-            News::Fired { on_work } => {
+        match self.watchdog.report() {
+            Report::Nothing => {}
+            Report::Fired { on_work } => {
                 (self.has_fired, self.was_stopped) = (true, on_work);
                 return Err(not_renewed(self.name));
             }
-            News::Exited => {
-                let next = start_watchdog(self.client, &self.adopter)?;
-                self.family.watchdog = next.id();
-                std::mem::replace(&mut self.watchdog, next).dismiss();
+            Report::Exited => {
+                let next = start_watchdog(self.client, &self.subreaper)?;
+                self.tree.watchdog = next.id();
+                std::mem::replace(&mut self.watchdog, next).stop();
             }
         }
         let deadline = self.notice.deadline(self.held);
@@ -263,46 +264,46 @@ impl Supervisor<'_> {
         // It may have caught the signal and exited.
         if status.signaled() || self.told_to_end.is_some() {
             let told = (self.job.passed_on == Some(Signal::TERM)).then_some(self.job.group);
-            self.leftovers.terminate(&mut self.family, told)
+            self.leftovers.terminate(&mut self.tree, told)
         } else {
-            self.work.close || self.leftovers.wait(&mut self.family, self.name)
+            self.work.close || self.leftovers.wait(&mut self.tree, self.name)
         }
     }
 
     /// Has the watchdog stop the command, and does so itself if the watchdog cannot.
     async fn stop(&mut self) {
-        self.family.survey();
+        self.tree.scan();
         let deadline = match self.held.check() {
             Ok(()) => self.deadline,
-            Err(_) => self.deadline.hastened(GRACE_WHEN_TAKEN),
+            Err(_) => self.deadline.immediate(GRACE_WHEN_TAKEN),
         };
         self.watchdog.guard(self.job.group, deadline);
         loop {
-            let watchdog_is_done = self.watchdog.news() == News::Exited;
+            let watchdog_is_done = self.watchdog.report() == Report::Exited;
             // Reaped first, since without /proc a zombie looks alive.
             self.job.status();
-            if watchdog_is_done && !self.family.is_alive() {
+            if watchdog_is_done && !self.tree.is_alive() {
                 return;
             }
             if now() >= deadline.kill_at {
                 break;
             }
-            sleep(GLANCE).await;
+            sleep(POLL_INTERVAL).await;
         }
-        let give_up_at = now() + KILL_PATIENCE;
-        while self.family.is_alive() {
+        let give_up_at = now() + KILL_TIMEOUT;
+        while self.tree.is_alive() {
             if now() >= give_up_at {
                 return say!("{UNKILLABLE}");
             }
-            self.family.signal(Signal::KILL);
-            sleep(GLANCE).await;
+            self.tree.signal(Signal::KILL);
+            sleep(POLL_INTERVAL).await;
             self.job.status();
         }
     }
 }
 
-fn start_watchdog(client: &Client, adopter: &Adopter) -> Result<Watchdog, Failure> {
-    Watchdog::start(client.liveness_file(), adopter)
+fn start_watchdog(client: &Client, subreaper: &Subreaper) -> Result<Watchdog, Failure> {
+    Watchdog::start(client.liveness_file(), subreaper)
         .map_err(Failure::system("start a watchdog process"))
 }
 

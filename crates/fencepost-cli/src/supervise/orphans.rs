@@ -11,7 +11,7 @@ pub(super) const MARK: &str = "FENCEPOST_RUN";
 
 /// How to tell the command's orphans from other processes.
 #[derive(Clone, Debug)]
-pub(super) struct Adopter {
+pub(super) struct Subreaper {
     pub id: Pid,
     /// The value of [`MARK`].
     pub mark: String,
@@ -20,7 +20,7 @@ pub(super) struct Adopter {
     other_groups: Vec<Pid>,
 }
 
-impl Adopter {
+impl Subreaper {
     /// For this process, which must not have started a child yet. Unless it `adopts`, orphans that
     /// have left the command's group go their own way.
     pub(super) fn new(adopts: bool) -> Self {

@@ -8,7 +8,7 @@ use rustix::io::Errno;
 use rustix::process::{Pid, getpid, test_kill_process_group};
 use rustix::termios::{OptionalActions, Termios, tcgetattr, tcgetpgrp, tcsetattr, tcsetpgrp};
 
-use crate::signals::despite_background;
+use crate::signals::with_ttou_blocked;
 
 #[derive(Clone)]
 pub(super) struct Terminal {
@@ -39,14 +39,14 @@ impl Terminal {
     /// Undoes a raw mode that the command had no chance to undo.
     pub(super) fn restore_modes(&self) {
         if let Some(modes) = self.modes.as_ref().filter(|_| self.is_ours()) {
-            let _ = despite_background(|| tcsetattr(&self.device, OptionalActions::Now, modes));
+            let _ = with_ttou_blocked(|| tcsetattr(&self.device, OptionalActions::Now, modes));
         }
     }
 
     /// Safe after a fork.
     pub(super) fn give_to(&self, group: Pid) {
         // It fails if the group has ended or the terminal has hung up, and then nobody needs it.
-        let _ = despite_background(|| tcsetpgrp(&self.device, group));
+        let _ = with_ttou_blocked(|| tcsetpgrp(&self.device, group));
     }
 
     /// Takes it back from `group`, or from one that it was handed on to and that has ended.

@@ -5,32 +5,32 @@ use std::collections::HashSet;
 use rustix::io::Errno;
 use rustix::process::{self, Pid, Signal, getpid};
 
-use super::orphans::Adopter;
+use super::orphans::Subreaper;
 use super::process::{Process, children_of};
 use super::terminal::our_session;
 
-/// How often a survey starts again because a process was orphaned during it.
+/// How often a scan starts again because a process was orphaned during it.
 const MOST_SCANS: usize = 8;
 
 /// The command's process group and, on Linux, every descendant that has left it, as timeout(1),
 /// the jobs of an interactive shell and daemons do.
-pub(super) struct Family {
+pub(super) struct ProcessTree {
     command: Pid,
     /// The command's first group, until it is seen empty and its id may become a stranger's.
     group: Option<Pid>,
-    adopter: Adopter,
-    /// The one child of the adopter's own that is not the command.
+    subreaper: Subreaper,
+    /// The one child of the subreaper's own that is not the command.
     pub watchdog: Pid,
-    /// As of the last survey.
+    /// As of the last scan.
     members: Vec<Process>,
-    /// The adopter's children as of the last survey.
+    /// The subreaper's children as of the last scan.
     children: Option<Vec<Pid>>,
 }
 
-impl Family {
-    pub(super) fn of(command: Pid, adopter: Adopter, watchdog: Pid) -> Self {
+impl ProcessTree {
+    pub(super) fn of(command: Pid, subreaper: Subreaper, watchdog: Pid) -> Self {
         let group = Some(command);
-        Self { command, group, adopter, watchdog, members: Vec::new(), children: None }
+        Self { command, group, subreaper, watchdog, members: Vec::new(), children: None }
     }
 
     /// Another member has become the command.
@@ -38,7 +38,7 @@ impl Family {
         self.command = command;
     }
 
-    /// Takes note of new orphans, who look like strangers once the adopter dies. It is cheap
+    /// Takes note of new orphans, who look like strangers once the subreaper dies. It is cheap
     /// while there are none.
     pub(super) fn track(&mut self) {
         self.forget_empty_group();
@@ -46,30 +46,30 @@ impl Family {
             [self.command, self.watchdog].contains(child)
                 || self.children.as_ref().is_some_and(|known| known.contains(child))
         };
-        if !children_of(self.adopter.id).is_some_and(|children| children.iter().all(is_known)) {
-            self.survey();
+        if !children_of(self.subreaper.id).is_some_and(|children| children.iter().all(is_known)) {
+            self.scan();
         }
     }
 
-    /// Finds those that were orphaned just before the adopter died.
+    /// Finds those that were orphaned just before the subreaper died.
     pub(super) fn add_marked(&mut self) {
         let Some(since) = Process::find(self.watchdog).map(|us| us.started) else { return };
         let recent = Process::all().into_iter().flatten().filter(|one| one.started >= since);
-        self.members.extend(recent.filter(|one| self.adopter.has_marked(one)));
+        self.members.extend(recent.filter(|one| self.subreaper.has_marked(one)));
     }
 
     /// Answers whether the system lists its processes.
-    pub(super) fn survey(&mut self) -> bool {
+    pub(super) fn scan(&mut self) -> bool {
         self.forget_empty_group();
         // A scan misses a member that forks and exits meanwhile, but its child is then adopted.
         for _ in 0..MOST_SCANS {
-            self.children = children_of(self.adopter.id);
+            self.children = children_of(self.subreaper.id);
             if self.members.is_empty() && self.is_childless() {
                 break;
             }
             let Some(all) = Process::all() else { return false };
             self.pick_members(all);
-            if self.children == children_of(self.adopter.id) {
+            if self.children == children_of(self.subreaper.id) {
                 break;
             }
         }
@@ -77,7 +77,7 @@ impl Family {
     }
 
     pub(super) fn is_alive(&mut self) -> bool {
-        if self.survey() { !self.members.is_empty() } else { self.group.is_some() }
+        if self.scan() { !self.members.is_empty() } else { self.group.is_some() }
     }
 
     /// Describes a member that is not a daemon, if there is one.
@@ -90,7 +90,7 @@ impl Family {
         if let Some(still) = still.filter(|one| self.works(one)) {
             return Some(describe(&still));
         }
-        if !self.survey() {
+        if !self.scan() {
             return self.group.map(|group| format!("process group {group}"));
         }
         self.members.iter().find(|one| self.works(one)).map(describe)
@@ -98,7 +98,7 @@ impl Family {
 
     /// Sends HUP to the members that are not daemons. Answers whether any of them heeds it.
     pub(super) fn hang_up(&mut self) -> bool {
-        self.survey();
+        self.scan();
         let heeding =
             self.members.iter().filter(|one| self.works(one) && !one.ignores(Signal::HUP));
         heeding.filter(|one| process::kill_process(one.id, Signal::HUP).is_ok()).count() > 0
@@ -109,7 +109,7 @@ impl Family {
     }
 
     pub(super) fn signal_all_but(&mut self, spared: Option<Pid>, signal: Signal) {
-        self.survey();
+        self.scan();
         // A whole group is signalled where it is ours, which also reaches a child that is new.
         let leaders = self.members.iter().filter(|member| Some(member.id) == member.group);
         let groups: HashSet<_> = leaders.map(|leader| leader.id).chain(self.group).collect();
@@ -128,9 +128,9 @@ impl Family {
         !member.is_zombie && [our_session(), Some(self.command)].contains(&member.session)
     }
 
-    /// Whether we are the adopter, and have nobody below us but the watchdog.
+    /// Whether we are the subreaper, and have nobody below us but the watchdog.
     fn is_childless(&self) -> bool {
-        self.adopter.id == getpid()
+        self.subreaper.id == getpid()
             && self.group.is_none()
             && self.children.as_deref() == Some(&[self.watchdog])
     }
@@ -145,7 +145,7 @@ impl Family {
             self.members.extend(others.extract_if(.., |other| {
                 [other.group, other.parent].iter().flatten().any(|id| ours.contains(id))
                     || known.contains(&(other.id, other.started))
-                    || self.adopter.has_adopted(other)
+                    || self.subreaper.has_adopted(other)
             }));
             if self.members.len() == before {
                 return;

@@ -16,35 +16,35 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Pid, Signal, getpid};
 
 use super::deadline::{Deadline, now};
-use super::orphans::Adopter;
+use super::orphans::Subreaper;
 use super::process::parse_pid;
 use super::terminal::{Terminal, our_group};
-use super::tree::Family;
+use super::tree::ProcessTree;
 use crate::signals;
 
-/// The first argument of a watchdog. Then come our process group, and the [`Adopter`].
+/// The first argument of a watchdog. Then come our process group, and the [`Subreaper`].
 pub(crate) const ARGUMENT: &str = "__watchdog";
 /// Unlike ours, so that `pkill -9 fencepost` spares it.
 const NAME: &str = "lock-watchdog";
 
 /// Timers stand still while the machine is suspended, and the deadline does not.
 const LONGEST_SLEEP: Duration = Duration::from_millis(250);
-/// How often a family that was told to stop is looked at.
-pub(super) const GLANCE: Duration = Duration::from_millis(20);
+/// How often a tree that was told to stop is looked at.
+pub(super) const POLL_INTERVAL: Duration = Duration::from_millis(20);
 /// How long to wait for a process that KILL does not end, such as another user's.
-pub(super) const KILL_PATIENCE: Duration = Duration::from_secs(5);
+pub(super) const KILL_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Our hold on a watchdog. Dropping it kills the command, as our death would.
 pub(super) struct Watchdog {
     process: Child,
-    line: Line,
+    channel: Channel,
 }
 
 /// A way to talk to the watchdog that neither blocks nor allocates, and so works after a fork.
-pub(super) struct Line(UnixStream);
+pub(super) struct Channel(UnixStream);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum News {
+pub(super) enum Report {
     Nothing,
     /// The deadline has passed. This is sent before any signal, and is read only once.
     Fired {
@@ -56,7 +56,7 @@ pub(super) enum News {
 
 impl Watchdog {
     /// While it lives it keeps `liveness` open, so that `local:` does not take us for dead.
-    pub(super) fn start(liveness: Option<&File>, adopter: &Adopter) -> io::Result<Self> {
+    pub(super) fn start(liveness: Option<&File>, subreaper: &Subreaper) -> io::Result<Self> {
         let (ours, theirs) = UnixStream::pair()?;
         ours.set_nonblocking(true)?;
         // This path still works if an upgrade has replaced our file while we waited.
@@ -68,39 +68,39 @@ impl Watchdog {
             .arg0(NAME)
             .arg(ARGUMENT)
             .arg(Pid::as_raw(our_group()).to_string())
-            .args(adopter.to_words())
+            .args(subreaper.to_words())
             .process_group(0)
             .stdin(OwnedFd::from(theirs))
             .stdout(liveness.map(File::try_clone).transpose()?.map_or(Stdio::null(), Stdio::from))
             .stderr(Stdio::null())
             .spawn()?;
-        Ok(Self { process, line: Line(ours) })
+        Ok(Self { process, channel: Channel(ours) })
     }
 
     pub(super) fn id(&self) -> Pid {
         Pid::from_child(&self.process)
     }
 
-    pub(super) fn line(&self) -> io::Result<Line> {
-        self.line.0.try_clone().map(Line)
+    pub(super) fn channel(&self) -> io::Result<Channel> {
+        self.channel.0.try_clone().map(Channel)
     }
 
     pub(super) fn guard(&self, group: Pid, deadline: Deadline) {
-        // One that is dead shows in `news`. One that is stopped keeps an earlier deadline.
-        let _ = self.line.send(group, deadline);
+        // One that is dead shows in `report`. One that is stopped keeps an earlier deadline.
+        let _ = self.channel.send(group, deadline);
     }
 
-    pub(super) fn news(&self) -> News {
+    pub(super) fn report(&self) -> Report {
         let mut byte = [0];
-        match (&self.line.0).read(&mut byte) {
-            Ok(1..) => News::Fired { on_work: byte != [0] },
-            Err(error) if error.kind() == io::ErrorKind::WouldBlock => News::Nothing,
-            Ok(0) | Err(_) => News::Exited,
+        match (&self.channel.0).read(&mut byte) {
+            Ok(1..) => Report::Fired { on_work: byte != [0] },
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => Report::Nothing,
+            Ok(0) | Err(_) => Report::Exited,
         }
     }
 
     /// Ends the watchdog, and leaves the command's group alone.
-    pub(super) fn dismiss(mut self) {
+    pub(super) fn stop(mut self) {
         let _ = self.process.kill();
         let _ = self.process.wait();
     }
@@ -109,7 +109,7 @@ impl Watchdog {
 /// The group, and the deadline's two times in nanoseconds.
 type Message = [[u8; 8]; 3];
 
-impl Line {
+impl Channel {
     pub(super) fn send(&self, group: Pid, deadline: Deadline) -> io::Result<()> {
         let nanos = |time: Duration| u64::try_from(time.as_nanos()).unwrap_or(u64::MAX);
         let group = u64::from(group.as_raw_pid().unsigned_abs());
@@ -139,61 +139,61 @@ impl Line {
 pub(crate) fn serve() -> io::Result<()> {
     // A service manager sends these to all its processes, and the command may take its time.
     signals::ENDING.into_iter().for_each(signals::ignore);
-    let line = Line(UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?));
+    let channel = Channel(UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?));
     // Fails unless it is a socket, and so unless fencepost started us.
-    line.0.local_addr()?;
+    channel.0.local_addr()?;
     #[cfg(target_os = "linux")]
     let _ = std::fs::write("/proc/self/comm", NAME);
 
     let mut words = std::env::args().skip(2);
     let parents_group = words.next().and_then(|group| parse_pid(&group));
-    let adopter = Adopter::from_words(words).ok_or(io::ErrorKind::InvalidInput)?;
-    let Some((group, mut deadline)) = line.receive() else { return Ok(()) };
-    let mut family = Family::of(group, adopter, getpid());
+    let subreaper = Subreaper::from_words(words).ok_or(io::ErrorKind::InvalidInput)?;
+    let Some((group, mut deadline)) = channel.receive() else { return Ok(()) };
+    let mut tree = ProcessTree::of(group, subreaper, getpid());
     let mut fired = false;
     loop {
-        family.track();
+        tree.track();
         let pause = if fired {
-            deadline.kill_at.saturating_sub(now()).min(GLANCE)
+            deadline.kill_at.saturating_sub(now()).min(POLL_INTERVAL)
         } else {
             deadline.left().min(LONGEST_SLEEP)
         };
-        if line.is_readable_within(pause) {
-            let Some((command, next)) = line.receive() else {
+        if channel.is_readable_within(pause) {
+            let Some((command, next)) = channel.receive() else {
                 // A script that ran fencepost cannot take the terminal back by itself.
                 let terminal = Terminal::open().filter(|terminal| terminal.serves(group));
                 if let Some((terminal, owner)) = terminal.zip(parents_group) {
                     terminal.give_to(owner);
                 }
                 // Those that are known come first, since reading an environment can block.
-                family.signal(Signal::KILL);
-                family.add_marked();
+                tree.signal(Signal::KILL);
+                tree.add_marked();
                 break;
             };
-            family.follow(command);
+            tree.follow(command);
             // Once fired, a renewal comes too late.
             if !fired || next.kill_at < deadline.kill_at {
                 deadline = next;
             }
         } else if !fired && deadline.left().is_zero() {
             fired = true;
-            let _ = (&line.0).write_all(&[family.worker().is_some().into()]);
+            let _ = (&channel.0).write_all(&[tree.worker().is_some().into()]);
             if now() < deadline.kill_at {
-                family.signal(Signal::TERM);
+                tree.signal(Signal::TERM);
                 // A stopped process cannot act on TERM.
-                family.signal(Signal::CONT);
+                tree.signal(Signal::CONT);
             }
-        } else if fired && (now() >= deadline.kill_at || !family.is_alive()) {
+        } else if fired && (now() >= deadline.kill_at || !tree.is_alive()) {
             break;
         }
     }
 
-    let give_up_at = now() + KILL_PATIENCE;
+    let give_up_at = now() + KILL_TIMEOUT;
     loop {
-        family.signal(Signal::KILL);
-        if !family.is_alive() || now() >= give_up_at {
+        tree.signal(Signal::KILL);
+        if !tree.is_alive() || now() >= give_up_at {
             return Ok(());
         }
-        std::thread::sleep(GLANCE);
+        std::thread::sleep(POLL_INTERVAL);
     }
 }
