@@ -28,6 +28,19 @@ pub(crate) fn parse(text: &str) -> Result<Duration, String> {
     })
 }
 
+/// For `--for`. The library would refuse it only once the lock had been waited for.
+pub(crate) fn parse_hold(text: &str) -> Result<Duration, String> {
+    let duration = parse(text)?;
+    let is_allowed =
+        (Duration::from_millis(500)..=Duration::from_secs(24 * 3600)).contains(&duration);
+    if is_allowed { Ok(duration) } else { Err("it must be from 500ms to 24h".to_owned()) }
+}
+
+/// In whole seconds and as one word, such as `2m14s`.
+pub(crate) fn rounded(duration: Duration) -> String {
+    humantime::format_duration(Duration::from_secs(duration.as_secs())).to_string().replace(' ', "")
+}
+
 /// Cuts before each number that follows a unit.
 fn terms(text: &str) -> impl Iterator<Item = &str> {
     let mut rest = Some(text);
@@ -45,7 +58,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::seeded;
+    use testkit::seeded;
 
     #[test]
     fn every_way_to_write_it_gives_the_same_duration() {

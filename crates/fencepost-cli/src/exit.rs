@@ -1,14 +1,14 @@
 //! How the program ends. The codes follow sysexits(3) and the shell.
 
-use std::io;
 use std::time::Duration;
+use std::{fmt, io};
 
 use fencepost::ErrorKind;
 use rustix::process::Signal;
 
 use crate::signals::{self, Target};
-use crate::stderr;
 use crate::stderr::say;
+use crate::{shortage, stderr, systemd};
 
 /// `break` found no such holder, or `doctor` found that locks do not work.
 pub(crate) const NEGATIVE: u8 = 1;
@@ -29,16 +29,16 @@ const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Exit {
     Code(u8),
-    /// Death by INT, which the shell above shows as 130.
-    Interrupt(Target),
-    /// Death by TERM, which systemd counts as a clean stop. To it, 143 is a failure.
-    Terminated,
+    /// Death by a signal, for a parent that tells it from the status 128 + signal: a shell after
+    /// Ctrl-C, and systemd.
+    Signal(Signal, Target),
 }
 
 /// A reason of our own to end, as opposed to the command's.
 #[derive(Debug)]
 pub(crate) struct Failure {
-    code: u8,
+    exit: Exit,
+    /// Empty if there is nothing to say.
     message: String,
 }
 
@@ -50,10 +50,11 @@ impl Exit {
     }
 
     pub(crate) fn of_signal(signal: i32) -> Self {
-        let is_main_process_of_a_unit =
-            std::env::var("SYSTEMD_EXEC_PID").is_ok_and(|id| id == std::process::id().to_string());
-        if signal == Signal::TERM.as_raw() && is_main_process_of_a_unit {
-            return Self::Terminated;
+        if systemd::is_clean(signal)
+            && systemd::is_main_process()
+            && let Some(signal) = Signal::from_named_raw(signal)
+        {
+            return Self::Signal(signal, Target::OnlyUs);
         }
         Self::of_status(signal.checked_add(128))
     }
@@ -62,8 +63,7 @@ impl Exit {
         stderr::drain_within(FLUSH_TIMEOUT);
         let (signal, target) = match self {
             Self::Code(code) => std::process::exit(code.into()),
-            Self::Interrupt(target) => (Signal::INT, target),
-            Self::Terminated => (Signal::TERM, Target::OnlyUs),
+            Self::Signal(signal, target) => (signal, target),
         };
         signals::raise_default(signal, target);
         // PID 1 does not die of its own signals.
@@ -73,7 +73,11 @@ impl Exit {
 
 impl Failure {
     pub(crate) fn new(code: u8, message: impl Into<String>) -> Self {
-        Self { code, message: message.into() }
+        Self { exit: Exit::Code(code), message: message.into() }
+    }
+
+    pub(crate) fn silent(exit: Exit) -> Self {
+        Self { exit, message: String::new() }
     }
 
     pub(crate) fn usage(message: impl Into<String>) -> Self {
@@ -87,22 +91,30 @@ impl Failure {
 
     /// The same failure, with what it led to in front of its message.
     pub(crate) fn context(self, consequence: &str) -> Self {
-        Self::new(self.code, format!("{consequence}: {}", self.message))
+        Self { message: format!("{consequence}: {self}"), ..self }
     }
 
-    pub(crate) fn is_loss(&self) -> bool {
-        self.code == LOST
+    /// The same failure, with more words at the end of its message.
+    pub(crate) fn adding(self, words: &str) -> Self {
+        Self { message: format!("{self}{words}"), ..self }
+    }
+
+    pub(crate) fn has_code(&self, code: u8) -> bool {
+        self.exit == Exit::Code(code)
     }
 
     pub(crate) fn report(self) -> Exit {
-        say!("{}", self.message);
-        Exit::Code(self.code)
+        if !self.message.is_empty() {
+            say!("{self}");
+        }
+        self.exit
     }
 }
 
-/// Whether the system is out of processes, memory or descriptors, so that no input is to blame.
-pub(crate) fn is_shortage(error: &io::Error) -> bool {
-    matches!(error.raw_os_error(), Some(libc::EAGAIN | libc::ENOMEM | libc::EMFILE | libc::ENFILE))
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
 }
 
 impl From<fencepost::Error> for Failure {
@@ -115,6 +127,11 @@ impl From<fencepost::Error> for Failure {
             ErrorKind::Invalid => USAGE,
             _ => OTHER,
         };
+        if [UNREACHABLE, REFUSED, OTHER].contains(&code)
+            && let Some(shortage) = shortage::find()
+        {
+            return Self::new(OTHER, format!("{shortage}; {error}"));
+        }
         Self::new(code, error.to_string())
     }
 }

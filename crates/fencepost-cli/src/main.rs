@@ -4,19 +4,26 @@
 compile_error!("the fencepost command needs Unix process groups and signals");
 
 mod commands;
+mod connect;
 mod duration;
 mod escape;
 mod exit;
 mod name;
+mod nesting;
 mod options;
+mod outage;
+mod password;
 mod settings;
+mod shortage;
 mod signals;
 mod stderr;
 mod stdout;
 mod store;
 mod supervise;
+mod systemd;
 mod usage;
 mod waiting;
+mod work;
 
 use tracing::Level;
 use tracing_subscriber::filter::Targets;
@@ -36,6 +43,14 @@ fn main() {
 }
 
 fn execute(cli: Cli) -> Result<Exit, Failure> {
+    // Tokio panics when it cannot start a thread, and a task that dies of it would leave us waiting.
+    std::panic::set_hook(Box::new(|panic| {
+        let cause = panic.payload_as_str().unwrap_or("unknown cause");
+        let place = panic.location().map(ToString::to_string).unwrap_or_default();
+        let cause = shortage::find().unwrap_or_else(|| format!("a bug at {place}: {cause}"));
+        Failure::new(exit::OTHER, format!("cannot go on: {cause}")).report().end()
+    }));
+    signals::survive_file_size_limit();
     start_logging(cli.verbose);
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let runtime = runtime.map_err(Failure::system("start a runtime"))?;
@@ -46,20 +61,16 @@ fn execute(cli: Cli) -> Result<Exit, Failure> {
 }
 
 fn start_logging(verbose: u8) {
+    let lines = (verbose > 0).then(|| {
+        let lines = tracing_subscriber::fmt::layer().with_target(false);
+        lines.with_writer(|| stderr::Stderr)
+    });
     let level = match verbose {
-        0 => return,
+        0 => Level::WARN,
         1 => Level::DEBUG,
         _ => Level::TRACE,
     };
     // Only our own events are known to leave passwords out.
     let ours = Targets::new().with_target("fencepost", level);
-    let lines = tracing_subscriber::fmt::layer().with_target(false).with_writer(|| stderr::Stderr);
-    tracing_subscriber::registry().with(lines.with_filter(ours)).init();
-}
-
-/// For property tests that try the same cases on every run.
-#[cfg(test)]
-fn seeded() -> proptest::test_runner::Config {
-    let rng_seed = proptest::test_runner::RngSeed::Fixed(1);
-    proptest::test_runner::Config { rng_seed, failure_persistence: None, ..Default::default() }
+    tracing_subscriber::registry().with(outage::Listener).with(lines).with(ours).init();
 }

@@ -1,14 +1,15 @@
 //! The options that several subcommands share.
 
-use std::ffi::OsString;
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use clap::{Args, ValueHint};
-use fencepost::ErrorKind;
+use clap::{Args, ValueHint, value_parser};
+use fencepost::{Acquire, Client, ErrorKind, Handle, Mode};
 
 use crate::duration;
 use crate::escape::may_hold_password;
 use crate::exit::{self, Exit, Failure};
+use crate::nesting::Demand;
 
 pub(crate) const STORE_VARIABLE: &str = "FENCEPOST_STORE";
 pub(crate) const NAMESPACE_VARIABLE: &str = "FENCEPOST_NAMESPACE";
@@ -30,13 +31,18 @@ pub(crate) struct StoreArgs {
     #[arg(env = NAMESPACE_VARIABLE, hide_env_values = true)]
     pub namespace: Option<String>,
 
-    /// How long a lock outlives a holder that has died or is cut off [default: 15s]
+    /// How long a lock outlives a holder that has died or is cut off [default: 15s, or 40s on ZooKeeper]
     ///
     /// It does not limit how long a command runs, since it is renewed. From 500ms to 24h.
     #[arg(long, value_name = "DURATION", global = true)]
     #[arg(value_parser = duration::parse, allow_negative_numbers = true)]
     #[arg(env = LEASE_VARIABLE, hide_env_values = true)]
     pub lease: Option<Duration>,
+
+    /// A file that holds the store's password. It is read at each new connection
+    #[arg(long, value_name = "FILE", global = true, value_hint = ValueHint::FilePath)]
+    #[arg(env = "FENCEPOST_PASSWORD_FILE", hide_env_values = true)]
+    pub password_file: Option<PathBuf>,
 }
 
 #[derive(Args)]
@@ -46,9 +52,11 @@ pub(crate) struct WaitArgs {
     nonblock: bool,
 
     /// Wait no longer than this: 500ms, 2s, "1h 30m", or seconds such as 2.5
+    ///
+    /// The time to connect counts, so --wait also outlasts a store that is down at the start.
     #[arg(short = 'w', long, visible_alias = "wait", value_name = "DURATION")]
     #[arg(value_parser = duration::parse, allow_negative_numbers = true)]
-    pub timeout: Option<Duration>,
+    timeout: Option<Duration>,
 
     /// The exit status when -n or -w gives up. With 0, nothing is printed either
     #[arg(short = 'E', long, value_name = "CODE", default_value_t = exit::BUSY)]
@@ -59,16 +67,40 @@ pub(crate) struct WaitArgs {
     started: Instant,
 }
 
-/// What `run` and `once` are to run.
+/// How `run` and `acquire` take their lock.
 #[derive(Args)]
-pub(crate) struct Work {
-    /// Release as soon as the command exits, and let what it left in the background run unlocked
-    #[arg(short = 'o', long)]
-    pub close: bool,
+pub(crate) struct LockArgs {
+    /// Share the lock with other users of -s
+    #[arg(short, long, group = "mode")]
+    shared: bool,
 
-    /// The program and its arguments. No shell reads them
-    #[arg(last = true, required = true, value_hint = ValueHint::CommandWithArguments)]
-    pub command: Vec<OsString>,
+    /// Share it with nobody, which is the default
+    #[arg(short = 'x', short_alias = 'e', long, group = "mode")]
+    exclusive: bool,
+
+    /// Take one of N permits
+    #[arg(long, value_name = "N", group = "mode", allow_negative_numbers = true)]
+    #[arg(value_parser = value_parser!(u32).range(1..))]
+    limit: Option<u32>,
+
+    /// Take K of those permits, all at once
+    #[arg(long, value_name = "K", requires = "limit", conflicts_with_all = ["shared", "exclusive"])]
+    #[arg(value_parser = value_parser!(u32).range(1..=100), allow_negative_numbers = true)]
+    permits: Option<u32>,
+
+    /// Queue behind those who gave another --limit, rather than fail
+    #[arg(long, requires = "limit", conflicts_with_all = ["shared", "exclusive"])]
+    changing_limit: bool,
+
+    /// What the lock is for, as status and waiters will show it
+    #[arg(long, value_name = "TEXT")]
+    label: Option<String>,
+}
+
+#[derive(Args)]
+pub(crate) struct HandleArg {
+    /// What acquire printed
+    handle: String,
 }
 
 /// The library checks a namespace, but its error would repeat a URL's password.
@@ -76,19 +108,79 @@ fn no_url(text: &str) -> Result<String, &'static str> {
     if may_hold_password(text) { Err("that is a URL; see --store") } else { Ok(text.to_owned()) }
 }
 
+/// How long the caller would wait for a lock.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Wait {
+    No,
+    For(Duration),
+    Forever,
+}
+
 impl WaitArgs {
-    /// What is left of it. Zero still allows one attempt.
-    pub(crate) fn timeout(&self) -> Option<Duration> {
+    pub(crate) fn wait(&self) -> Wait {
+        match self.timeout {
+            _ if self.nonblock => Wait::No,
+            Some(Duration::ZERO) => Wait::No,
+            Some(timeout) => Wait::For(timeout),
+            None => Wait::Forever,
+        }
+    }
+
+    /// Zero still allows one attempt.
+    pub(crate) fn time_left(&self) -> Option<Duration> {
         let whole = if self.nonblock { Duration::ZERO } else { self.timeout? };
         Some(whole.saturating_sub(self.started.elapsed()))
     }
 
     /// How to end when a wait has failed.
-    pub(crate) fn give_up(&self, error: fencepost::Error) -> Result<Exit, Failure> {
+    pub(crate) fn give_up(&self, error: fencepost::Error) -> Failure {
         match (error.kind(), self.conflict_exit_code) {
-            (ErrorKind::Busy, 0) => Ok(Exit::SUCCESS),
-            (ErrorKind::Busy, code) => Err(Failure::new(code, error.to_string())),
-            _ => Err(error.into()),
+            (ErrorKind::Busy, 0) => Failure::silent(Exit::SUCCESS),
+            (ErrorKind::Busy, _) => self.busy(error.to_string()),
+            _ => error.into(),
         }
+    }
+
+    /// A busy lock that is a failure even with `-E 0`.
+    pub(crate) fn busy(&self, message: String) -> Failure {
+        let code = self.conflict_exit_code;
+        Failure::new(if code == 0 { exit::BUSY } else { code }, message)
+    }
+}
+
+impl LockArgs {
+    pub(crate) fn demand(&self) -> Demand {
+        let mode = match self.limit {
+            Some(_) => Mode::Permit,
+            None if self.shared => Mode::Shared,
+            None => Mode::Exclusive,
+        };
+        Demand { mode, limit: self.limit, permits: self.permits.unwrap_or(1) }
+    }
+
+    pub(crate) fn acquire(
+        &self,
+        client: &Client,
+        name: &str,
+        timeout: Option<Duration>,
+    ) -> Acquire {
+        let acquire = match self.limit.map(|limit| client.semaphore(name, limit)) {
+            Some(semaphore) => {
+                let semaphore =
+                    if self.changing_limit { semaphore.changing_limit() } else { semaphore };
+                semaphore.acquire_many(self.demand().permits)
+            }
+            None if self.shared => client.rwlock(name).read(),
+            None => client.mutex(name).lock(),
+        };
+        let acquire = timeout.into_iter().fold(acquire, Acquire::timeout);
+        self.label.iter().fold(acquire, Acquire::label)
+    }
+}
+
+impl HandleArg {
+    /// Not left to clap, whose error would repeat the handle. Whoever has it can release the lock.
+    pub(crate) fn parse(&self) -> Result<Handle, Failure> {
+        self.handle.parse::<Handle>().map_err(|error| Failure::usage(error.to_string()))
     }
 }

@@ -10,7 +10,8 @@ use uzers::os::unix::UserExt;
 
 use crate::duration;
 use crate::escape::{may_hold_password, quoted};
-use crate::exit::{self, Failure};
+use crate::exit::Failure;
+use crate::shortage::is_shortage;
 
 /// Names the one file to read instead of the other two.
 const VARIABLE: &str = "FENCEPOST_SETTINGS";
@@ -71,7 +72,7 @@ fn search(
 
 fn read(path: PathBuf) -> Result<(PathBuf, Settings), Failure> {
     let text = match fs::read_to_string(&path) {
-        Err(error) if exit::is_shortage(&error) => {
+        Err(error) if is_shortage(&error) => {
             return Err(Failure::system("read the settings")(error));
         }
         text => text.map_err(|error| error.to_string()),
@@ -153,7 +154,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::seeded;
+    use testkit::seeded;
 
     fn search_in(files: [Option<&str>; 2]) -> Vec<Settings> {
         let dir = tempfile::tempdir().unwrap();

@@ -2,12 +2,12 @@
 #![allow(unsafe_code)]
 
 use std::io;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicI32};
 use std::task::Poll;
 use std::{mem, ptr};
 
-use rustix::process::{Signal, kill_current_process_group};
+use rustix::process::{Pid, Signal, kill_current_process_group};
 use tokio::signal::unix::{self, SignalKind};
 
 /// Those that ask a process to end. They end a wait, and are passed on to a running command.
@@ -44,6 +44,16 @@ impl Signals {
             arrived.map_or(Poll::Pending, Poll::Ready)
         })
         .await
+    }
+
+    /// A signal that has already come.
+    pub(crate) async fn pending(&mut self) -> Option<Signal> {
+        tokio::select! {
+            biased;
+            signal = self.next() => Some(signal),
+            // It lets the runtime read what the handlers have written.
+            () = tokio::task::yield_now() => None,
+        }
     }
 }
 
@@ -92,6 +102,35 @@ pub(crate) fn ignore(signal: Signal) {
     exchange(signal, Some(&action(libc::SIG_IGN)));
 }
 
+/// Makes a write past `ulimit -f` fail as on a full disk. The command does not inherit a handler,
+/// as it would an ignored signal.
+pub(crate) fn survive_file_size_limit() {
+    extern "C" fn do_nothing(_: libc::c_int) {}
+    if exchange(Signal::XFSZ, None).sa_sigaction != libc::SIG_IGN {
+        exchange(Signal::XFSZ, Some(&action(do_nothing as *const () as libc::sighandler_t)));
+    }
+}
+
+/// The byte that [`report_term_from`] writes.
+pub(crate) const TERM_REPORT: u8 = b'T';
+
+/// From now on TERM does nothing, but one from `sender` is reported on the socket that is stdin.
+pub(crate) fn report_term_from(sender: Pid) {
+    static SENDER: AtomicI32 = AtomicI32::new(0);
+    extern "C" fn report(_: libc::c_int, info: *mut libc::siginfo_t, _: *mut libc::c_void) {
+        // SAFETY: the system passes a valid `info`, and a handler may call write(2).
+        unsafe {
+            if (*info).si_pid() == SENDER.load(Relaxed) {
+                libc::write(libc::STDIN_FILENO, [TERM_REPORT].as_ptr().cast(), 1);
+            }
+        }
+    }
+    SENDER.store(sender.as_raw_pid(), Relaxed);
+    let mut action = action(report as *const () as libc::sighandler_t);
+    action.sa_flags = libc::SA_SIGINFO | libc::SA_RESTART;
+    exchange(Signal::TERM, Some(&action));
+}
+
 /// Makes a call on the terminal that TTOU would stop in the background. Safe after a fork.
 pub(crate) fn with_ttou_blocked<T>(call: impl FnOnce() -> T) -> T {
     // SAFETY: a signal set is plain data, and every pointer is to a live local.
@@ -118,7 +157,7 @@ fn action(handler: libc::sighandler_t) -> libc::sigaction {
 /// Returns a signal's action, and sets a new one if it is given.
 fn exchange(signal: Signal, new: Option<&libc::sigaction>) -> libc::sigaction {
     let mut old = action(libc::SIG_DFL);
-    // SAFETY: both pointers are valid, and `new` is to ignore, the default, or an earlier `old`.
+    // SAFETY: both pointers are valid, and any handler in `new` is safe to run at any moment.
     unsafe { libc::sigaction(signal.as_raw(), new.map_or(ptr::null(), ptr::from_ref), &mut old) };
     old
 }

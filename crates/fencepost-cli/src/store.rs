@@ -1,12 +1,14 @@
-//! Which store to use, by the flags, then the variables, then the settings file, and connecting.
+//! Which store to use, by the flags, then the variables, then the settings file.
 
+use std::convert::Infallible;
 use std::env;
 use std::time::Duration;
 
-use fencepost::{Client, ErrorKind};
+use fencepost::{Client, ErrorKind, Handle};
 
 use crate::exit::{self, Failure};
-use crate::options::{LEASE_VARIABLE, NAMESPACE_VARIABLE, STORE_VARIABLE, StoreArgs, WaitArgs};
+use crate::options::{LEASE_VARIABLE, NAMESPACE_VARIABLE, STORE_VARIABLE, StoreArgs};
+use crate::password::PasswordFile;
 use crate::settings::{self, Settings};
 use crate::stderr::say;
 use crate::{duration, name};
@@ -14,16 +16,13 @@ use crate::{duration, name};
 const DEFAULT_URL: &str = "local:";
 /// How the URLs of the stores on servers start.
 const SERVER_SCHEMES: [&str; 5] = ["redis", "zk", "postgres", "mysql", "mariadb"];
-/// How long we stay to tidy up once the outcome is known. The lease covers whatever is left.
-const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
-/// However short `-w` is, a sound store must have time to connect.
-const LEAST_TO_CONNECT: Duration = Duration::from_secs(1);
 
 /// Each part is `None` where nothing sets it.
 pub(crate) struct Store {
     pub url: Option<Setting<String>>,
     pub namespace: Option<Setting<String>>,
     pub lease: Option<Setting<Duration>>,
+    password: Option<PasswordFile>,
     /// The settings files that were read.
     files: Vec<String>,
 }
@@ -43,6 +42,7 @@ impl Store {
             lease: given(options.lease, "--lease", LEASE_VARIABLE, |text| {
                 duration::parse(text).ok()
             }),
+            password: options.password_file.as_deref().map(PasswordFile::open).transpose()?,
             files: Vec::new(),
         };
         for (path, Settings { store: url, namespace, lease }) in
@@ -55,6 +55,13 @@ impl Store {
             store.files.push(path);
         }
         Ok(store)
+    }
+
+    /// A handle names its namespace. Only the flag overrules it, and then the library refuses.
+    pub(crate) fn for_handle(mut self, handle: &Handle) -> Self {
+        let flag = self.namespace.filter(|namespace| namespace.source == "--namespace");
+        self.namespace = flag.or(Setting::of(handle.namespace().map(String::from), "the handle"));
+        self
     }
 
     pub(crate) fn url(&self) -> Result<&str, Failure> {
@@ -72,7 +79,8 @@ impl Store {
         }
     }
 
-    pub(crate) async fn connect(&self) -> Result<Client, Failure> {
+    /// One that has sent nothing yet. `status` shows `command` beside its locks.
+    pub(crate) fn client(&self, command: Option<String>) -> Result<Client, Failure> {
         let mut builder = Client::builder(self.url()?);
         if let Some(namespace) = &self.namespace {
             builder = builder.namespace(&namespace.value);
@@ -80,28 +88,34 @@ impl Store {
         if let Some(lease) = &self.lease {
             builder = builder.lease(lease.value);
         }
-        builder.connect().await.map_err(|error| {
-            // Nobody has the file in mind when a call fails.
-            let mut sources = vec![Setting::source_of(&self.url)];
-            if error.kind() == ErrorKind::Invalid {
-                sources
-                    .extend([Setting::source_of(&self.namespace), Setting::source_of(&self.lease)]);
-            }
-            let used = self.files.iter().filter(|file| sources.contains(&Some(file)));
-            let files = used.cloned().collect::<Vec<_>>().join(" and ");
-            if !files.is_empty() {
-                return Failure::from(error).context(&format!("with the settings in {files}"));
-            }
-            error.into()
-        })
+        if let Some(command) = command {
+            builder = builder.command(command);
+        }
+        if let Some(file) = self.password.clone() {
+            builder = builder.credentials(move || {
+                let password = file.clone().current();
+                // An empty user stands for the URL's.
+                async { Ok::<_, Infallible>((String::new(), password.await)) }
+            });
+        }
+        builder.connect_lazy().map_err(|error| self.explain(error))
     }
 
-    /// Like [`connect`](Self::connect), for work that counts on others seeing its lock on `name`.
-    pub(crate) async fn connect_shared(
-        &self,
-        name: &str,
-        wait: &WaitArgs,
-    ) -> Result<Client, Failure> {
+    /// Adds the settings file to a failure to connect, since nobody has it in mind by then.
+    pub(crate) fn explain(&self, error: fencepost::Error) -> Failure {
+        let mut sources = vec![Setting::source_of(&self.url)];
+        if error.kind() == ErrorKind::Invalid {
+            sources.extend([Setting::source_of(&self.namespace), Setting::source_of(&self.lease)]);
+        }
+        let used = self.files.iter().filter(|file| sources.contains(&Some(file)));
+        match used.cloned().collect::<Vec<_>>().join(" and ").as_str() {
+            "" => error.into(),
+            files => Failure::from(error).context(&format!("with the settings in {files}")),
+        }
+    }
+
+    /// For work that counts on others seeing its lock on `name`.
+    pub(crate) fn warn_unless_shared(&self, name: &str) -> Result<(), Failure> {
         let scheme = self.url()?.split(':').next().unwrap_or_default();
         if scheme.eq_ignore_ascii_case("memory") {
             say!("memory: is private to this process, so it keeps nobody out");
@@ -109,14 +123,7 @@ impl Store {
         if self.is_default() && is_server_url(name) {
             say!("that URL is taken as a name on local:, which is this host only; see --store");
         }
-        let Some(timeout) = wait.timeout.filter(|timeout| !timeout.is_zero()) else {
-            return self.connect().await;
-        };
-        let limit = timeout.max(LEAST_TO_CONNECT);
-        tokio::time::timeout(limit, self.connect()).await.unwrap_or_else(|_| {
-            let message = format!("the store is unreachable: no answer within {limit:?}");
-            Err(Failure::new(exit::UNREACHABLE, message))
-        })
+        Ok(())
     }
 
     /// To follow the news that nothing was found: sudo(8) and ssh(1) drop FENCEPOST_STORE.
@@ -124,19 +131,13 @@ impl Store {
         if self.is_default() { " (on local:, for this user and host; see --store)" } else { "" }
     }
 
-    fn is_default(&self) -> bool {
-        self.url().is_ok_and(|url| url == DEFAULT_URL)
+    /// A handle does not name its store, and on the wrong one its lock looks lost.
+    pub(crate) fn remind_on_loss(&self, failure: Failure) -> Failure {
+        if failure.has_code(exit::LOST) { failure.adding(self.reminder()) } else { failure }
     }
 
-    /// Connects, does the work, and closes whatever the outcome.
-    pub(crate) async fn with<T>(
-        &self,
-        work: impl AsyncFnOnce(&Client) -> fencepost::Result<T>,
-    ) -> Result<T, Failure> {
-        let client = self.connect().await?;
-        let outcome = work(&client).await;
-        disconnect(&client).await;
-        Ok(outcome?)
+    fn is_default(&self) -> bool {
+        self.url().is_ok_and(|url| url == DEFAULT_URL)
     }
 }
 
@@ -164,11 +165,4 @@ fn given<T: PartialEq>(
 fn is_server_url(word: &str) -> bool {
     let scheme = word.trim().split_once("://").unwrap_or_default().0.to_ascii_lowercase();
     SERVER_SCHEMES.iter().any(|known| scheme.starts_with(known))
-}
-
-/// Leaves every queue and disconnects, without waiting through an outage.
-pub(crate) async fn disconnect(client: &Client) {
-    if !matches!(tokio::time::timeout(CLOSE_TIMEOUT, client.close()).await, Ok(Ok(()))) {
-        tracing::debug!("the store did not confirm that we left");
-    }
 }

@@ -12,7 +12,7 @@ use crate::exit::{self, Exit};
 use crate::options::{LEASE_VARIABLE, NAMESPACE_VARIABLE};
 use crate::stderr::Stderr;
 
-const FORM: &str = "to take a lock, write: fencepost run [OPTIONS] NAME -- COMMAND...";
+const FORM: &str = "to take a lock, write: fencepost run [OPTIONS] NAME COMMAND...";
 
 /// Exits after `--help`, `--version` or a mistake.
 pub(crate) fn parse() -> Cli {
@@ -66,11 +66,11 @@ fn advise(error: &mut Error) {
     let word = error.get(ContextKind::InvalidArg).map(ContextValue::to_string).unwrap_or_default();
     let is_first = words.first().is_some_and(|first| *first == *word);
     let tip = match (error.kind(), word.as_str()) {
-        (ErrorKind::UnknownArgument, "-c" | "--command") if takes_command => {
+        (ErrorKind::UnknownArgument, "-c" | "--command") if given("once") => {
             "for a shell line, write: -- sh -c 'LINE'"
         }
         (ErrorKind::UnknownArgument, _) if is_first => FORM,
-        (ErrorKind::UnknownArgument, _) if takes_command && !given("--") => {
+        (ErrorKind::UnknownArgument, _) if given("once") && !given("--") => {
             "the command to run goes after '--'"
         }
         (ErrorKind::UnknownArgument, _) if takes_command => {

@@ -1,9 +1,10 @@
 //! `fencepost break`
 
 use clap::{ArgGroup, Args};
-use fencepost::{Client, Token};
+use fencepost::{Client, ErrorKind, Token};
 
 use super::once::note_if_running;
+use crate::connect;
 use crate::escape::quoted;
 use crate::exit::{self, Exit, Failure};
 use crate::stderr::say;
@@ -46,15 +47,20 @@ impl Break {
         let remove = async |client: &Client| {
             let removed = match self.token {
                 Some(token) => {
-                    Vec::from_iter(self.hasten(client.break_lock(&self.name, token)).await?)
+                    self.hasten(client.break_lock(&self.name, token)).await.map(Vec::from_iter)
                 }
-                None => self.hasten(client.force_break(&self.name)).await?,
+                None => self.hasten(client.force_break(&self.name)).await,
             };
-            let note =
-                if removed.is_empty() { note_if_running(client, &self.name).await } else { None };
-            Ok((removed, note))
+            // A key may be longer than a lock's name.
+            let may_be_key = removed
+                .as_ref()
+                .map_or_else(|error| error.kind() == ErrorKind::Invalid, Vec::is_empty);
+            if may_be_key && let Some(note) = note_if_running(client, &self.name).await {
+                return Ok((Vec::new(), Some(note)));
+            }
+            Ok((removed?, None))
         };
-        let (removed, note) = store.with(remove).await?;
+        let (removed, note) = connect::with(store, remove).await?;
         if let Some(note) = note {
             return Err(Failure::new(exit::NEGATIVE, format!("{note}: break that name instead")));
         }

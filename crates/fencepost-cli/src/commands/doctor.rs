@@ -7,6 +7,7 @@ use clap::Args;
 use fencepost::{Diagnosis, Finding, Severity};
 use serde_json::{Value, json};
 
+use crate::connect;
 use crate::escape::escaped;
 use crate::exit::{self, Exit, Failure};
 use crate::stdout::{print, print_json};
@@ -19,8 +20,8 @@ Examples:
 
 /// Check that the store works, and name each setting that weakens a promise
 ///
-/// It takes and releases a real lock, and says where each setting came from. Warnings leave the exit status at 0. If locks do not work it
-/// is 1, or 77 for a missing right.
+/// It takes and releases a real lock, and says where each setting came from. Warnings leave the exit
+/// status at 0. If locks do not work it is 1, or 77 for a missing right.
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
 pub(super) struct Doctor {
@@ -32,7 +33,8 @@ pub(super) struct Doctor {
 impl Doctor {
     pub(super) async fn execute(self, store: &Store) -> Result<Exit, Failure> {
         let (diagnosis, lease) =
-            store.with(async |client| Ok((client.diagnose().await?, client.lease()))).await?;
+            connect::with(store, async |client| Ok((client.diagnose().await?, client.lease())))
+                .await?;
         if self.json {
             print_json(&to_json(&diagnosis, lease, store))?;
         } else {

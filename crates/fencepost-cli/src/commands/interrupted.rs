@@ -6,7 +6,9 @@ use fencepost::once::Interrupted;
 use serde_json::{Value, json};
 use tabwriter::TabWriter;
 
-use super::once::{HOW_TO_SETTLE, SCOPE};
+use super::history::SCOPE;
+use super::once::HOW_TO_SETTLE;
+use crate::connect;
 use crate::escape::escaped;
 use crate::exit::{Exit, Failure};
 use crate::stderr::say;
@@ -14,7 +16,7 @@ use crate::stdout::{print, print_json};
 use crate::store::Store;
 
 pub(super) async fn list(store: &Store, as_json: bool) -> Result<Exit, Failure> {
-    let runs = store.with(async |client| client.interrupted_runs().await).await?;
+    let runs = connect::with(store, async |client| client.interrupted_runs().await).await?;
     if as_json {
         print_json(&runs.iter().map(to_json).collect::<Vec<_>>())?;
     } else if runs.is_empty() {

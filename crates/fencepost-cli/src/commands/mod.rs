@@ -1,11 +1,16 @@
 //! The subcommands, one to a file.
 
+mod acquire;
 mod break_lock;
 mod completions;
 mod doctor;
+mod extend;
+mod history;
 mod interrupted;
 mod man;
 mod once;
+mod participant;
+mod release;
 mod run;
 mod schema;
 mod status;
@@ -21,7 +26,7 @@ Examples:
   fencepost run backup -- ./backup.sh          # one at a time here
   export FENCEPOST_STORE=redis://cache         # and now across hosts
   fencepost run deploy -w 5m -- make deploy    # wait 5 minutes at most
-  fencepost once report-$(date +%F) -- ./mail  # once a day, on one host
+  fencepost once report --every 1day -- ./mail # once a day, on one host
   fencepost status                             # who holds what
 
 Settings:
@@ -39,7 +44,7 @@ Exit status:
   70   another failure of the store or the system
   126  the command is not executable
   127  the command is not found
-  2    bad usage, name, URL or settings file";
+  2    bad usage, name, handle, URL or settings file";
 
 /// Run a command under a fair, fenced lock, or only once, on one host or across many
 #[derive(Parser)]
@@ -61,6 +66,9 @@ pub(crate) struct Cli {
 enum Command {
     Run(run::Run),
     Once(once::Once),
+    Acquire(acquire::Acquire),
+    Extend(extend::Extend),
+    Release(release::Release),
     Status(status::Status),
     Break(break_lock::Break),
     Doctor(doctor::Doctor),
@@ -75,6 +83,9 @@ impl Cli {
         match self.command {
             Command::Run(run) => run.execute(&store()?).await,
             Command::Once(once) => once.execute(&store()?).await,
+            Command::Acquire(acquire) => acquire.execute(&store()?).await,
+            Command::Extend(extend) => extend.execute(store()?).await,
+            Command::Release(release) => release.execute(store()?).await,
             Command::Status(status) => status.execute(&store()?).await,
             Command::Break(break_lock) => break_lock.execute(&store()?).await,
             Command::Doctor(doctor) => doctor.execute(&store()?).await,

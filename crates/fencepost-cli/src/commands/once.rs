@@ -1,23 +1,23 @@
 //! `fencepost once`
 
+use std::ffi::OsString;
 use std::time::Duration;
 
-use clap::Args;
+use clap::{Args, ValueHint};
 use fencepost::once::{self, Begun, Claim, IfInterrupted};
 use fencepost::{Client, ErrorKind};
 
+use super::history::{self, SCOPE};
 use crate::escape::quoted;
 use crate::exit::{self, Exit, Failure};
-use crate::options::{WaitArgs, Work};
-use crate::signals::Signals;
+use crate::nesting::Demand;
+use crate::options::WaitArgs;
 use crate::stderr::say;
-use crate::store::{Store, disconnect};
+use crate::store::Store;
 use crate::supervise::{Ended, shows_progress, supervise};
-use crate::waiting::{Subject, wait};
+use crate::waiting::Caller;
+use crate::work::Work;
 use crate::{duration, name};
-
-/// Part of every record's name, so it never changes. The recorded result is JSON's `null`.
-pub(super) const SCOPE: &str = "fencepost once";
 
 pub(super) const HOW_TO_SETTLE: &str = "Once you know what the run did, `fencepost once KEY --forget` lets it run again, and \
     `fencepost once KEY --keep DURATION -- true` counts it as done for that long";
@@ -32,10 +32,10 @@ Examples:
   fencepost once migrate-v42 --forget              # let it run again
   fencepost once migrate-v42 --keep 1year -- true  # count it as done
 
-  # The same crontab line on every host; cron needs the backslash.
-  0 6 * * *  fencepost once report-$(date -u +\\%F) -- ./report.sh";
+  # The same crontab line on every host, in any time zone.
+  */10 * * * *  fencepost once report --every 1day -n -E 0 -- ./report.sh";
 
-/// Run a command unless it has already succeeded under this key
+/// Run a command unless it has already succeeded under this key, or in this period
 ///
 /// A command that exits 0 is recorded, and later callers exit 0 without running theirs. One that
 /// fails or is told to stop is not, so the next caller runs it. Callers that arrive meanwhile wait
@@ -43,13 +43,20 @@ Examples:
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
 #[command(override_usage = USAGE)]
-#[command(mut_arg("command", |command| command.required(false).required_unless_present("forget")))]
 pub(super) struct Once {
-    /// Names this one occasion, such as a job and a date: 1 to 4096 bytes of UTF-8
+    /// Names one occasion, such as a job and a date, or with --every the job: 1 to 4096 bytes of UTF-8
     key: String,
 
     #[command(flatten)]
     wait: WaitArgs,
+
+    /// Give one success in each period of this length, by the store's clock
+    ///
+    /// The first success starts the periods. A caller that is up to a tenth of one early counts as
+    /// due.
+    #[arg(long, value_name = "DURATION")]
+    #[arg(value_parser = duration::parse, allow_negative_numbers = true)]
+    every: Option<Duration>,
 
     /// How long a success is remembered. Give more for a key that stands for more than a day
     #[arg(long, value_name = "DURATION", default_value = "24h")]
@@ -61,82 +68,94 @@ pub(super) struct Once {
     no_retry: bool,
 
     /// Remove the key's record, so that the next caller runs its command
-    #[arg(long, conflicts_with_all = ["command", "keep", "no_retry", "close"])]
+    #[arg(long, conflicts_with_all = ["command", "every", "keep", "no_retry", "close"])]
     forget: bool,
 
-    #[command(flatten)]
-    work: Work,
+    /// Release as soon as the command exits, and let what it left in the background run unlocked
+    #[arg(short = 'o', long)]
+    close: bool,
+
+    /// The program and its arguments. No shell reads them
+    #[arg(last = true, required_unless_present = "forget")]
+    #[arg(value_hint = ValueHint::CommandWithArguments)]
+    command: Vec<OsString>,
 }
 
 impl Once {
     pub(super) async fn execute(self, store: &Store) -> Result<Exit, Failure> {
-        // A record that an odd key already has can still be removed.
-        if !self.forget {
-            name::check("key", &self.key)?;
-        }
-        let client = store.connect_shared(&self.key, &self.wait).await?;
-        let outcome = match self.forget {
-            true => self.forget_on(&client, store).await,
-            false => self.run_on(&client).await,
+        let Some(work) = Work::of_words(&self.command) else {
+            // A record that an odd key already has can still be removed.
+            let forget = async |caller: &mut Caller<'_>| self.forget(caller, store).await;
+            return Caller::with(store, &self.wait, &self.key, None, forget).await;
         };
-        disconnect(&client).await;
-        outcome
+        name::check("key", &self.key)?;
+        let work = Work { close: self.close, ..work };
+        let run = async |caller: &mut Caller<'_>| self.run(caller, &work).await;
+        Caller::with(store, &self.wait, &self.key, Some(work.name.clone()), run).await
     }
 
-    fn call(&self, client: &Client) -> once::Once {
+    fn call(&self, client: &Client, timeout: Option<Duration>) -> once::Once {
         let choice = if self.no_retry { IfInterrupted::Refuse } else { IfInterrupted::Retry };
         let once = client.once(SCOPE, &self.key).keep(self.keep).if_interrupted(choice);
-        self.wait.timeout().into_iter().fold(once, once::Once::timeout)
+        let once = self.every.into_iter().fold(once.with_history(), once::Once::every);
+        // Only with a timeout does the library wait through an outage.
+        once.timeout(timeout.unwrap_or(Duration::MAX))
     }
 
-    async fn forget_on(&self, client: &Client, store: &Store) -> Result<Exit, Failure> {
-        let (key, once) = (self.key.as_str(), self.call(client));
-        let mut signals = Signals::ending().map_err(Failure::system("catch signals"))?;
-        let subject = Subject { name: &once.lock_name()?, title: key };
-        match wait(client, subject, &mut signals, once.forget()).await {
-            Ok(Ok(true)) => {}
-            Ok(Ok(false)) => say!("{} has no record{}", quoted(key), store.reminder()),
-            Ok(Err(error)) => return self.wait.give_up(error),
-            Err(interrupted) => return Ok(interrupted),
+    async fn forget(&self, caller: &mut Caller<'_>, store: &Store) -> Result<Exit, Failure> {
+        let client = caller.client.clone();
+        let lock = self.call(&client, None).lock_name()?;
+        let turn = async |left| self.call(&client, left).forget().await;
+        if !caller.wait(&lock, Demand::EXCLUSIVE, turn).await? {
+            say!("{} has no record{}", quoted(&self.key), store.reminder());
         }
         Ok(Exit::SUCCESS)
     }
 
-    async fn run_on(&self, client: &Client) -> Result<Exit, Failure> {
-        let (key, once) = (self.key.as_str(), self.call(client));
-        let mut signals = Signals::ending().map_err(Failure::system("catch signals"))?;
-        let subject = Subject { name: &once.lock_name()?, title: key };
-        let claim = match wait(client, subject, &mut signals, once.begin::<()>()).await {
-            Ok(Ok(Begun::Claimed(claim))) => claim,
-            Ok(Ok(Begun::Replayed(()))) => {
+    async fn run(&self, caller: &mut Caller<'_>, work: &Work) -> Result<Exit, Failure> {
+        let (key, client) = (self.key.as_str(), caller.client.clone());
+        let lock = self.call(&client, None).lock_name()?;
+        let turn = async |left| match self.call(&client, left).begin::<()>().await {
+            Err(error) if error.kind() == ErrorKind::OutcomeUnknown => Ok(None),
+            begun => begun.map(Some),
+        };
+        let claim = match caller.wait(&lock, Demand::EXCLUSIVE, turn).await? {
+            Some(Begun::Claimed(claim)) => claim,
+            Some(Begun::Replayed(())) => {
                 tracing::debug!(key, "already done");
                 if shows_progress() {
-                    say!("{key:?} is already done, so the command was not run");
+                    let last = self.last_success(&client).await.unwrap_or_default();
+                    say!("{key:?} is already done, so the command was not run{last}");
                 }
                 return Ok(Exit::SUCCESS);
             }
-            Ok(Err(error)) if error.kind() == ErrorKind::OutcomeUnknown => {
-                let message = format!(
-                    "an earlier run of {} stopped midway, so the command was not run. {HOW_TO_SETTLE}",
-                    quoted(key)
-                );
-                return Err(Failure::new(exit::INTERRUPTED, message));
-            }
-            Ok(Err(error)) => return self.wait.give_up(error),
-            Err(interrupted) => return Ok(interrupted),
+            None => return Err(self.stopped_midway()),
         };
         if claim.after_interruption() {
             say!("an earlier run of {key:?} stopped midway, so the command runs again");
         }
-        match supervise(client, &claim, key, key, &self.work, &mut signals).await {
+        match supervise(&client, &claim, key, key, work, &mut caller.signals).await {
             Ok(ended) => record(claim, ended).await,
-            Err(failure) if failure.is_loss() => Err(failure),
+            Err(failure) if failure.has_code(exit::LOST) => Err(failure),
             Err(failure) => {
                 // It never started. If this fails, the next caller only gets a needless warning.
                 let _ = claim.fail().await;
                 Err(failure)
             }
         }
+    }
+
+    async fn last_success(&self, client: &Client) -> Option<String> {
+        let history = client.once(SCOPE, &self.key).history().await.ok()?;
+        Some(format!("; it ran at {}", history::describe(&history.last_success?, history.now)))
+    }
+
+    fn stopped_midway(&self) -> Failure {
+        let key = quoted(&self.key);
+        let message = format!(
+            "an earlier run of {key} stopped midway, so the command was not run. {HOW_TO_SETTLE}"
+        );
+        Failure::new(exit::INTERRUPTED, message)
     }
 }
 

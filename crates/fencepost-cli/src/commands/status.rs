@@ -1,26 +1,32 @@
 //! `fencepost status`
 
 use std::io::{self, Write};
-use std::time::Duration;
 
 use clap::Args;
-use fencepost::{Client, Participant};
+use fencepost::{Client, ErrorKind, Participant};
 use serde::Serialize;
 use tabwriter::TabWriter;
 
-use super::interrupted;
 use super::once::note_on_key;
+use super::participant::{self, Entry};
+use super::{history, interrupted};
+use crate::duration::rounded;
 use crate::escape::{escaped, quoted};
 use crate::exit::{Exit, Failure};
-use crate::name;
 use crate::stderr::say;
 use crate::stdout::{print, print_json};
 use crate::store::Store;
+use crate::{connect, name};
+
+/// Anything longer can only be a key of `once`.
+const LONGEST_NAME: usize = 512;
 
 const EXAMPLES: &str = "\
 Examples:
   fencepost status                  # every lock that is held or waited for
   fencepost status --prefix stock/  # those whose names start so
+  fencepost status deploy -l        # with users, commands and the time held
+  fencepost status --once report    # how that key of `once` last ran
   fencepost status --interrupted    # keys of `once` that stopped midway
   fencepost status deploy --json | jq '.[].holders[].token'";
 
@@ -41,6 +47,15 @@ pub(super) struct Status {
     #[arg(long, conflicts_with_all = ["name", "prefix"])]
     interrupted: bool,
 
+    /// Show a key of `once` instead: done, running, failed, interrupted or unknown, and its last
+    /// success
+    #[arg(long, value_name = "KEY", conflicts_with_all = ["name", "prefix", "interrupted"])]
+    once: Option<String>,
+
+    /// Add the columns HELD, LIMIT, USER and COMMAND
+    #[arg(short, long, conflicts_with_all = ["interrupted", "once"])]
+    long: bool,
+
     /// Print JSON instead of a table
     #[arg(long)]
     json: bool,
@@ -53,28 +68,25 @@ struct Lock<'a> {
     waiters: Vec<Entry<'a>>,
 }
 
-#[derive(Serialize)]
-struct Entry<'a> {
-    mode: String,
-    token: Option<u64>,
-    host: Option<&'a str>,
-    pid: Option<u32>,
-    label: Option<&'a str>,
-    age_ms: Option<u128>,
-    foreign: bool,
-    broken: bool,
-}
-
 impl Status {
     pub(super) async fn execute(self, store: &Store) -> Result<Exit, Failure> {
         if self.interrupted {
             return interrupted::list(store, self.json).await;
         }
-        let (locks, note) = store.with(async |client| self.look(client).await).await?;
+        if let Some(key) = &self.once {
+            return history::show(store, key, self.json).await;
+        }
+        let (locks, note) = connect::with(store, async |client| self.look(client).await).await?;
         if self.json {
             print_json(&locks.iter().map(Lock::of).collect::<Vec<_>>())?;
         } else if !locks.is_empty() {
-            print(|out| write_table(out, &locks))?;
+            print(|out| write_table(out, &locks, self.long))?;
+            // Scripts read the table, so what it has no column for goes to stderr.
+            if let (Some(_), [lock], false) = (&self.name, locks.as_slice(), self.long)
+                && let [holder] = lock.holders.as_slice()
+            {
+                say!("held by {}", participant::describe(holder));
+            }
         } else if let Some(note) = note {
             say!("{note}");
         } else {
@@ -97,7 +109,12 @@ impl Status {
         client: &Client,
     ) -> fencepost::Result<(Vec<fencepost::Status>, Option<String>)> {
         let mut locks = match &self.name {
-            Some(name) => vec![client.status(name).await?],
+            Some(name) => match client.status(name).await {
+                Err(error) if error.kind() == ErrorKind::Invalid && name.len() > LONGEST_NAME => {
+                    client.once(history::SCOPE, name).lock_name().map(|_| Vec::new())?
+                }
+                status => vec![status?],
+            },
             None => client.list(self.prefix.as_deref().unwrap_or_default()).await?,
         };
         locks.retain(|lock| !(lock.holders.is_empty() && lock.waiters.is_empty()));
@@ -120,24 +137,10 @@ impl<'a> Lock<'a> {
     }
 }
 
-impl<'a> Entry<'a> {
-    fn of(participant: &'a Participant) -> Self {
-        Self {
-            mode: participant.mode.to_string(),
-            token: participant.token.map(u64::from),
-            host: participant.host.as_deref(),
-            pid: participant.pid,
-            label: participant.label.as_deref(),
-            age_ms: participant.age.map(|age| age.as_millis()),
-            foreign: participant.foreign,
-            broken: participant.broken,
-        }
-    }
-}
-
-fn write_table(out: &mut dyn Write, locks: &[fencepost::Status]) -> io::Result<()> {
+fn write_table(out: &mut dyn Write, locks: &[fencepost::Status], long: bool) -> io::Result<()> {
     let mut table = TabWriter::new(out);
-    writeln!(table, "NAME\tSTATE\tMODE\tTOKEN\tHOST\tPID\tAGE\tLABEL")?;
+    let more = if long { "HELD\tLIMIT\tUSER\tCOMMAND\t" } else { "" };
+    writeln!(table, "NAME\tSTATE\tMODE\tTOKEN\tHOST\tPID\tAGE\t{more}LABEL")?;
     for lock in locks {
         let name = escaped(&lock.name);
         let holders = lock
@@ -147,20 +150,25 @@ fn write_table(out: &mut dyn Write, locks: &[fencepost::Status]) -> io::Result<(
         let waiters = (1..).map(|place: u64| format!("waiting #{place}")).zip(&lock.waiters);
         for (state, one) in holders.chain(waiters) {
             let foreign = if one.foreign { " (foreign)" } else { "" };
-            let known = [
+            let mut known = vec![
                 one.token.map(|token| token.to_string()),
                 one.host.as_deref().map(escaped),
                 one.pid.map(|pid| pid.to_string()),
                 one.age.map(rounded),
-                one.label.as_deref().map(escaped),
             ];
-            let cells = known.map(|cell| cell.unwrap_or_else(|| "-".to_owned())).join("\t");
+            if long {
+                known.extend([
+                    one.held_for.map(rounded),
+                    one.limit.map(|limit| limit.to_string()),
+                    one.user.as_deref().map(escaped),
+                    one.command.as_deref().map(escaped),
+                ]);
+            }
+            known.push(one.label.as_deref().map(escaped));
+            let cells = known.iter().map(|cell| cell.as_deref().unwrap_or("-"));
+            let cells = cells.collect::<Vec<_>>().join("\t");
             writeln!(table, "{name}\t{state}{foreign}\t{}\t{cells}", one.mode)?;
         }
     }
     table.flush()
-}
-
-fn rounded(age: Duration) -> String {
-    humantime::format_duration(Duration::from_secs(age.as_secs())).to_string().replace(' ', "")
 }

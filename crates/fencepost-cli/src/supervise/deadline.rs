@@ -16,22 +16,21 @@ pub(super) struct Deadline {
 }
 
 /// How long before the guard turns invalid the command gets TERM.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Notice(Duration);
 
 impl Notice {
-    /// A fifth of the lease, but never so much that a fresh grant would be overdue.
-    pub(super) fn new(lease: Duration, at_grant: Duration) -> Self {
-        Self((lease / 5).min(at_grant / 2).min(LONGEST_NOTICE))
-    }
-
-    pub(super) fn deadline(self, held: &Held) -> Deadline {
+    pub(super) fn deadline(&mut self, held: &Held) -> Deadline {
         // The clock is read first, so a pause in between can only bring the deadline forward.
         let asked_at = now();
-        self.before(asked_at + held.remaining())
+        self.before(asked_at, held.remaining())
     }
 
-    fn before(self, invalid_at: Duration) -> Deadline {
+    /// The notice is a share of the most time that the guard has had left, and not of the lease:
+    /// a slow store or an ensemble leaves less, and renewals need the rest.
+    fn before(&mut self, now: Duration, remaining: Duration) -> Deadline {
+        self.0 = self.0.max(remaining * 2 / 9).min(LONGEST_NOTICE);
+        let invalid_at = now + remaining;
         Deadline {
             term_at: invalid_at.saturating_sub(self.0),
             kill_at: invalid_at.saturating_sub(self.0 / 4),
@@ -69,12 +68,21 @@ mod tests {
 
     #[test]
     fn both_signals_come_while_the_guard_is_valid() {
-        let deadline = Notice::new(15_000 * MS, 13_500 * MS).before(13_500 * MS);
+        let deadline = Notice::default().before(Duration::ZERO, 13_500 * MS);
         assert_eq!(deadline, Deadline { term_at: 10_500 * MS, kill_at: 12_750 * MS });
     }
 
     #[test]
     fn a_grant_with_little_time_left_is_not_overdue() {
-        assert_eq!(Notice::new(15_000 * MS, 2000 * MS).before(2000 * MS).term_at, 1000 * MS);
+        assert_eq!(Notice::default().before(Duration::ZERO, 1800 * MS).term_at, 1400 * MS);
+    }
+
+    #[test]
+    fn the_deadline_stays_while_no_renewal_comes_and_outlasts_an_election() {
+        // An ensemble's guard at the default lease, renewed 2.1 s before its leader fell silent.
+        let mut notice = Notice::default();
+        let deadline = notice.before(Duration::ZERO, 21_000 * MS);
+        assert_eq!(notice.before(14_000 * MS, 7000 * MS), deadline);
+        assert!(deadline.term_at > (2100 + 14_000) * MS);
     }
 }

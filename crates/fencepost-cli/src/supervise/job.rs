@@ -39,6 +39,8 @@ pub(super) const RELAYED: [Signal; 9] = [
 const CONT_TIMEOUT: Duration = Duration::from_secs(2);
 /// How long we put off a stop of ours, so that the warning is seen first.
 const WARNING_TIMEOUT: Duration = Duration::from_millis(250);
+/// How long a STOP must last to count as the command's answer to Ctrl-Z. cpulimit's is shorter.
+const SHORTEST_SUSPENSION: Duration = Duration::from_millis(500);
 
 pub(super) struct Job {
     /// The command's process id, which is its group's too.
@@ -61,6 +63,10 @@ enum State {
     /// We got this stop signal, and act on it once the command has stopped.
     Stopping(Signal),
     Stopped,
+    /// Stopped by STOP, either for Ctrl-Z or by a tool that is about to continue it.
+    Paused {
+        since: Instant,
+    },
     /// Stopped for the terminal while we are in the background, until the shell continues us.
     AwaitingTerminal {
         since: Instant,
@@ -150,10 +156,41 @@ impl Job {
         {
             self.relay(Signal::HUP);
         }
-        let stop = waitid(WaitId::Pid(self.group), WaitIdOptions::STOPPED | WaitIdOptions::NOHANG);
-        let signal = stop.ok()??.stopping_signal()?;
-        self.stopped(Signal::from_named_raw(signal).unwrap_or(Signal::STOP), deadline);
+        let changes = WaitIdOptions::STOPPED | WaitIdOptions::CONTINUED | WaitIdOptions::NOHANG;
+        let change = waitid(WaitId::Pid(self.group), changes).ok()?;
+        let stop = change.map(|change| change.stopping_signal());
+        match (stop, self.state) {
+            // A tool that stops the command would not continue us. Only a program that handles
+            // Ctrl-Z answers it with STOP, and that one stays stopped.
+            (Some(Some(libc::SIGSTOP)), state) if !matches!(state, State::Stopping(_)) => {
+                let is_plain = |command: Process| !command.handles(Signal::TSTP);
+                self.state = match Process::find(self.group).is_some_and(is_plain) {
+                    true => State::Stopped,
+                    false => State::Paused { since: Instant::now() },
+                };
+            }
+            (Some(Some(signal)), _) => {
+                self.stopped(Signal::from_named_raw(signal).unwrap_or(Signal::STOP), deadline);
+            }
+            (Some(None), State::Paused { .. }) => self.state = State::Running,
+            (None, State::Paused { since }) if since.elapsed() >= SHORTEST_SUSPENSION => {
+                self.stopped(Signal::STOP, deadline);
+            }
+            _ => {}
+        }
         None
+    }
+
+    /// Whether [`follow`](Self::follow) has a decision to make soon, with no signal to prompt it.
+    pub(super) fn is_undecided(&self) -> bool {
+        matches!(self.state, State::Paused { .. })
+    }
+
+    /// Sends a signal to the command's own process, and not to its children.
+    pub(super) fn signal_leader(&self, signal: Signal) {
+        if !self.has_ended() {
+            let _ = kill_process(self.group, signal);
+        }
     }
 
     /// Acts on a signal that we got.
@@ -179,7 +216,7 @@ impl Job {
                 self.signal(Signal::TSTP);
             }
             // These mean something only to the program itself, and would kill its children.
-            _ => drop(kill_process(self.group, signal)),
+            _ => self.signal_leader(signal),
         }
     }
 
@@ -200,15 +237,6 @@ impl Job {
 
     fn stopped(&mut self, signal: Signal, deadline: Deadline) {
         let before = std::mem::replace(&mut self.state, State::Stopped);
-        // Only a program that handles Ctrl-Z answers it with STOP. So this is a tool such as
-        // cpulimit, which will continue the command but would not continue us.
-        let is_plain = |command: Process| !command.handles(Signal::TSTP);
-        if signal == Signal::STOP
-            && !matches!(before, State::Stopping(_))
-            && Process::find(self.group).is_some_and(is_plain)
-        {
-            return;
-        }
         let for_terminal = [Signal::TTIN, Signal::TTOU].contains(&signal);
         let was_lent = self.take_terminal();
         if let State::Stopping(ours) = before {

@@ -24,6 +24,14 @@ pub(super) enum Leftovers {
     Terminated { kill_at: Duration },
 }
 
+/// Who has had TERM already. A second could cut short the clean-up that the first began.
+#[derive(Clone, Copy)]
+pub(super) enum Told {
+    Nobody,
+    Group(Pid),
+    Everyone,
+}
+
 impl Leftovers {
     /// As under flock(1), work in the background keeps the lock. Answers whether it is done.
     pub(super) fn wait(&mut self, tree: &mut ProcessTree, name: &str) -> bool {
@@ -44,14 +52,17 @@ impl Leftovers {
     }
 
     /// A shell that a signal ends does not wait for its children, so we do, and end them too.
-    /// Answers whether that is done. The group `told` has had its TERM, and a second could cut
-    /// short the clean-up that the first began.
-    pub(super) fn terminate(&mut self, tree: &mut ProcessTree, told: Option<Pid>) -> bool {
+    /// Answers whether that is done.
+    pub(super) fn terminate(&mut self, tree: &mut ProcessTree, told: Told) -> bool {
         if !tree.is_alive() {
             return true;
         }
         let Self::Terminated { kill_at } = *self else {
-            tree.signal_all_but(told, Signal::TERM);
+            match told {
+                Told::Nobody => tree.signal(Signal::TERM),
+                Told::Group(group) => tree.signal_all_but(Some(group), Signal::TERM),
+                Told::Everyone => {}
+            }
             // A stopped process cannot act on TERM.
             tree.signal(Signal::CONT);
             *self = Self::Terminated { kill_at: now() + GRACE };

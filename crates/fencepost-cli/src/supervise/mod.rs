@@ -21,7 +21,7 @@ use tokio::time::sleep;
 
 use self::deadline::{Deadline, Notice, now};
 use self::job::Job;
-use self::leftovers::{Leftovers, UNKILLABLE};
+use self::leftovers::{Leftovers, Told, UNKILLABLE};
 use self::orphans::Subreaper;
 use self::process::Process;
 use self::terminal::{Terminal, under_a_shell};
@@ -29,12 +29,15 @@ use self::tree::ProcessTree;
 use self::watchdog::{KILL_TIMEOUT, POLL_INTERVAL, Report, Watchdog};
 use crate::escape::quoted;
 use crate::exit::{self, Exit, Failure};
-use crate::options::Work;
 use crate::signals::{self, Signals, Target};
 use crate::stderr::say;
+use crate::work::Work;
+use crate::{nesting, outage, shortage, systemd};
 
 /// Between TERM and KILL when the lock was taken away, so that a rival may be running already.
 const GRACE_WHEN_TAKEN: Duration = Duration::from_secs(1);
+/// How long after its TERM to us systemd must have sent the watchdog one, if it sends any.
+const BROADCAST_TIMEOUT: Duration = Duration::from_millis(250);
 /// Bounds on how often the watchdog hears of renewals.
 const SHORTEST_TICK: Duration = Duration::from_millis(5);
 const LONGEST_TICK: Duration = Duration::from_secs(1);
@@ -64,6 +67,9 @@ struct Supervisor<'a> {
     was_stopped: bool,
     /// The last of INT, QUIT and TERM that we got.
     told_to_end: Option<Signal>,
+    /// When to pass on a TERM, unless it turns out that every process has got one.
+    term_due: Option<Duration>,
+    has_everyone_had_term: bool,
     /// Whether work that does not ignore HUP has got one from us. It often means only "reload".
     was_hung_up: bool,
     /// Whether either came when the command itself had already exited.
@@ -82,33 +88,42 @@ pub(crate) async fn supervise(
     work: &Work,
     signals: &mut Signals,
 ) -> Result<Ended, Failure> {
-    let [program, arguments @ ..] = work.command.as_slice() else {
-        return Err(Failure::usage("no command is given"));
-    };
     let subreaper = Subreaper::new(!work.close);
-    let mut command = Command::new(program);
-    command.args(arguments).envs([
+    let mut command = Command::new(&work.program);
+    command.args(&work.arguments).envs([
         ("FENCEPOST_NAME", variable),
         ("FENCEPOST_LOCK", held.fence_name()),
         ("FENCEPOST_ISSUER", held.issuer()),
         ("FENCEPOST_TOKEN", &held.token().to_string()),
+        (nesting::VARIABLE, &nesting::with(held.token())),
     ]);
+    match held.stamp() {
+        Ok(stamp) => command.env("FENCEPOST_STAMP", stamp.as_str()),
+        // That of a lock above us would pass for ours.
+        Err(_) => command.env_remove("FENCEPOST_STAMP"),
+    };
     if !work.close {
         command.env(orphans::MARK, &subreaper.mark);
     }
 
     signals.catch(&job::RELAYED).map_err(Failure::system("catch signals"))?;
     let watchdog = start_watchdog(client, &subreaper)?;
-    let notice = Notice::new(client.lease(), held.remaining());
+    let mut notice = Notice::default();
     let deadline = notice.deadline(held);
     let job = match watchdog.channel().and_then(|channel| Job::start(command, channel, deadline)) {
         Ok(job) => job,
         Err(error) => {
             watchdog.stop();
             let overdue = deadline.left().is_zero();
-            return Err(if overdue { not_renewed(name) } else { cannot_run(program, &error) });
+            return Err(if overdue {
+                not_renewed(client, name)
+            } else {
+                cannot_run(&work.program, &error)
+            });
         }
     };
+    // From here on a task that panics is no reason to kill the command. The deadline decides that.
+    drop(std::panic::take_hook());
     tracing::debug!(pid = job.group.as_raw_pid(), token = %held.token(), "started the command");
 
     let supervisor = Supervisor {
@@ -128,6 +143,8 @@ pub(crate) async fn supervise(
         was_hung_up: false,
         was_told_late: false,
         told_to_end: None,
+        term_due: None,
+        has_everyone_had_term: false,
         leftovers: Leftovers::NoneYet,
     };
     supervisor.run().await
@@ -142,7 +159,7 @@ pub(crate) fn shows_progress() -> bool {
 /// How to end for a signal that came while the command itself was not running.
 pub(crate) fn interrupted_by(signal: Signal) -> Exit {
     if signal == Signal::INT && under_a_shell() {
-        Exit::Interrupt(Target::OnlyUs)
+        Exit::Signal(signal, Target::OnlyUs)
     } else {
         Exit::of_signal(signal.as_raw())
     }
@@ -161,7 +178,7 @@ impl Supervisor<'_> {
         tracing::debug!(status = status.exit_status(), signal = killer, "the command ended");
         let told = self.told_to_end.or(self.was_hung_up.then_some(Signal::HUP));
         let exit = match (interrupt, killer, told) {
-            (Some(target), ..) => Exit::Interrupt(target),
+            (Some(target), ..) => Exit::Signal(Signal::INT, target),
             (_, Some(signal), _) => Exit::of_signal(signal),
             // The command's own status says nothing of what it left running and we then stopped.
             (.., Some(signal)) if self.was_told_late => interrupted_by(signal),
@@ -174,6 +191,7 @@ impl Supervisor<'_> {
     async fn watch(&mut self) -> Result<WaitStatus, Failure> {
         loop {
             let held = self.extend();
+            self.settle_term();
             let status =
                 if held.is_ok() { self.job.follow(self.deadline) } else { self.job.status() };
             if let Some(successor) = self.successor() {
@@ -198,7 +216,9 @@ impl Supervisor<'_> {
 
     /// Sleeps until there is something to look at.
     async fn pause(&mut self) {
-        let longest = self.leftovers.next_check().min(LONGEST_TICK);
+        let is_undecided = self.term_due.is_some() || self.job.is_undecided();
+        let longest = if is_undecided { POLL_INTERVAL } else { LONGEST_TICK };
+        let longest = longest.min(self.leftovers.next_check());
         tokio::select! {
             biased;
             _ = self.held.lost() => {}
@@ -208,6 +228,9 @@ impl Supervisor<'_> {
     }
 
     fn relay(&mut self, signal: Signal) {
+        if signal == Signal::HUP && self.work.is_service {
+            return self.job.signal_leader(signal);
+        }
         if signals::ENDING.contains(&signal) {
             self.tree.scan();
             let is_nohup = |one: Process| one.ignores(Signal::HUP);
@@ -223,7 +246,22 @@ impl Supervisor<'_> {
                 self.was_hung_up |= !Process::find(self.job.group).is_some_and(is_nohup);
             }
         }
-        self.job.relay(signal);
+        if signal == Signal::TERM && systemd::is_main_process() {
+            self.term_due.get_or_insert(now() + BROADCAST_TIMEOUT);
+        } else {
+            self.job.relay(signal);
+        }
+    }
+
+    /// By default systemd sends TERM to every process of the unit, and the command must not get two.
+    fn settle_term(&mut self) {
+        let Some(due) = self.term_due else { return };
+        if std::mem::take(&mut self.watchdog.has_had_term) {
+            (self.term_due, self.has_everyone_had_term) = (None, true);
+        } else if now() >= due {
+            self.term_due = None;
+            self.job.relay(Signal::TERM);
+        }
     }
 
     /// The process that does the work of a setsid(1) which has exited. flock(1) would wait for it.
@@ -231,20 +269,21 @@ impl Supervisor<'_> {
         if !std::mem::take(&mut self.job.has_forked_away) || self.work.close {
             return None;
         }
-        let was_script = !self.work.command.iter().any(|word| Path::new(word).ends_with("setsid"));
+        let mut words = self.work.arguments.iter().chain([&self.work.program]);
+        let was_script = !words.any(|word| Path::new(word).ends_with("setsid"));
         self.subreaper.forked_by_setsid(self.job.group, self.watchdog.id(), was_script)
     }
 
     /// Passes the latest renewal on to the watchdog, unless it is too late for that.
     fn extend(&mut self) -> Result<(), Failure> {
         if self.has_fired {
-            return Err(not_renewed(self.name));
+            return Err(not_renewed(self.client, self.name));
         }
         match self.watchdog.report() {
             Report::Nothing => {}
             Report::Fired { on_work } => {
                 (self.has_fired, self.was_stopped) = (true, on_work);
-                return Err(not_renewed(self.name));
+                return Err(not_renewed(self.client, self.name));
             }
             Report::Exited => {
                 let next = start_watchdog(self.client, &self.subreaper)?;
@@ -256,14 +295,21 @@ impl Supervisor<'_> {
         self.held.check()?;
         self.deadline = deadline;
         self.watchdog.guard(self.job.group, deadline);
-        if deadline.left().is_zero() { Err(not_renewed(self.name)) } else { Ok(()) }
+        if deadline.left().is_zero() { Err(not_renewed(self.client, self.name)) } else { Ok(()) }
     }
 
     /// Answers, once the command has ended, whether the lock can be released.
     fn is_over(&mut self, status: WaitStatus) -> bool {
+        if self.term_due.is_some() {
+            return false;
+        }
         // It may have caught the signal and exited.
-        if status.signaled() || self.told_to_end.is_some() {
-            let told = (self.job.passed_on == Some(Signal::TERM)).then_some(self.job.group);
+        if status.signaled() || self.told_to_end.is_some() || self.work.is_service {
+            let told = match self.job.passed_on {
+                _ if self.has_everyone_had_term => Told::Everyone,
+                Some(Signal::TERM) => Told::Group(self.job.group),
+                _ => Told::Nobody,
+            };
             self.leftovers.terminate(&mut self.tree, told)
         } else {
             self.work.close || self.leftovers.wait(&mut self.tree, self.name)
@@ -307,11 +353,12 @@ fn start_watchdog(client: &Client, subreaper: &Subreaper) -> Result<Watchdog, Fa
         .map_err(Failure::system("start a watchdog process"))
 }
 
-fn not_renewed(name: &str) -> Failure {
-    let message = format!(
-        "lock {name:?} is lost: it was not renewed in time, because the store did not answer or \
-         fencepost was stopped"
-    );
+fn not_renewed(client: &Client, name: &str) -> Failure {
+    let cause = match outage::within(client.lease()) {
+        Some(cause) => format!(": {cause}"),
+        None => ", because the store did not answer or fencepost was stopped".to_owned(),
+    };
+    let message = format!("lock {name:?} is lost: it was not renewed in time{cause}");
     Failure::new(exit::LOST, message)
 }
 
@@ -322,7 +369,7 @@ fn cannot_run(program: &OsString, error: &io::Error) -> Failure {
     let hint = if is_shell_line { "; for a shell line, use sh -c" } else { "" };
     let code = match missing {
         true => exit::NOT_FOUND,
-        false if exit::is_shortage(error) => exit::OTHER,
+        false if shortage::is_shortage(error) => exit::OTHER,
         false => exit::NOT_EXECUTABLE,
     };
     Failure::new(code, format!("cannot run {}: {error}{hint}", quoted(&program)))

@@ -13,11 +13,11 @@ use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::process::{Pid, Signal, getpid};
+use rustix::process::{Pid, Signal, getpid, getppid};
 
 use super::deadline::{Deadline, now};
 use super::orphans::Subreaper;
-use super::process::parse_pid;
+use super::process::{Process, parse_pid};
 use super::terminal::{Terminal, our_group};
 use super::tree::ProcessTree;
 use crate::signals;
@@ -38,6 +38,8 @@ pub(super) const KILL_TIMEOUT: Duration = Duration::from_secs(5);
 pub(super) struct Watchdog {
     process: Child,
     channel: Channel,
+    /// Whether our parent has sent it TERM, as systemd does to every process of a unit.
+    pub has_had_term: bool,
 }
 
 /// A way to talk to the watchdog that neither blocks nor allocates, and so works after a fork.
@@ -74,7 +76,7 @@ impl Watchdog {
             .stdout(liveness.map(File::try_clone).transpose()?.map_or(Stdio::null(), Stdio::from))
             .stderr(Stdio::null())
             .spawn()?;
-        Ok(Self { process, channel: Channel(ours) })
+        Ok(Self { process, channel: Channel(ours), has_had_term: false })
     }
 
     pub(super) fn id(&self) -> Pid {
@@ -90,9 +92,13 @@ impl Watchdog {
         let _ = self.channel.send(group, deadline);
     }
 
-    pub(super) fn report(&self) -> Report {
+    pub(super) fn report(&mut self) -> Report {
         let mut byte = [0];
         match (&self.channel.0).read(&mut byte) {
+            Ok(1..) if byte == [signals::TERM_REPORT] => {
+                self.has_had_term = true;
+                self.report()
+            }
             Ok(1..) => Report::Fired { on_work: byte != [0] },
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => Report::Nothing,
             Ok(0) | Err(_) => Report::Exited,
@@ -142,6 +148,9 @@ pub(crate) fn serve() -> io::Result<()> {
     let channel = Channel(UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?));
     // Fails unless it is a socket, and so unless fencepost started us.
     channel.0.local_addr()?;
+    if let Some(manager) = getppid().and_then(Process::find).and_then(|holder| holder.parent) {
+        signals::report_term_from(manager);
+    }
     #[cfg(target_os = "linux")]
     let _ = std::fs::write("/proc/self/comm", NAME);
 

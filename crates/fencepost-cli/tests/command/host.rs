@@ -134,12 +134,28 @@ impl Host {
         });
     }
 
+    pub(crate) fn store(&self) -> &str {
+        &self.store
+    }
+
     pub(crate) fn path(&self, file: &str) -> PathBuf {
         self.dir.path().join(file)
     }
 
     pub(crate) fn has(&self, file: &str) -> bool {
         self.path(file).exists()
+    }
+
+    /// The lines of a file that may not exist yet.
+    pub(crate) fn lines(&self, file: &str) -> Vec<String> {
+        fs::read_to_string(self.path(file)).unwrap_or_default().lines().map(String::from).collect()
+    }
+
+    /// Writes a shell script that can be run by its path.
+    pub(crate) fn script(&self, file: &str, text: &str) {
+        // A child of another test could inherit our own descriptor, and make the file busy.
+        self.write("script.draft", &format!("#!/bin/sh\n{text}\n"));
+        self.shell(&format!("install script.draft {file}")).finish().exits(0);
     }
 
     pub(crate) fn wait_for(&self, file: &str) {
@@ -174,6 +190,10 @@ impl Running {
         self.child.stdin.as_mut().unwrap().write_all(text.as_bytes()).unwrap();
     }
 
+    pub(crate) fn has_ended(&mut self) -> bool {
+        self.child.try_wait().unwrap().is_some()
+    }
+
     /// What it has written to stderr so far.
     pub(crate) fn said(&self) -> String {
         fs::read_to_string(format!("/proc/self/fd/{}", self.stderr.as_raw_fd())).unwrap()
@@ -186,7 +206,7 @@ impl Running {
     }
 
     pub(crate) fn wait(mut self) -> Finished {
-        until("fencepost has ended", || self.child.try_wait().unwrap().is_some());
+        until("fencepost has ended", || self.has_ended());
         let [stdout, stderr] = [&self.stdout, &self.stderr].map(|mut file| {
             let mut bytes = Vec::new();
             file.rewind().and_then(|()| file.read_to_end(&mut bytes)).unwrap();
@@ -240,6 +260,14 @@ impl Finished {
 
 pub(crate) fn send(process: u32, signal: Signal) {
     kill_process(Pid::from_raw(process.try_into().unwrap()).unwrap(), signal).unwrap();
+}
+
+/// Waits until the process has taken every signal that was sent to it.
+pub(crate) fn wait_for_delivery(process: u32) {
+    until("no signal is pending", || {
+        let status = fs::read_to_string(format!("/proc/{process}/status")).unwrap();
+        status.contains("ShdPnd:\t0000000000000000")
+    });
 }
 
 /// The letter that ps(1) shows, such as `T` for stopped.

@@ -161,6 +161,24 @@ fn a_command_that_is_stopped_and_continued_from_elsewhere_finishes() {
 }
 
 #[test]
+fn a_command_that_handles_ctrl_z_finishes_under_cpulimit() {
+    let host = host();
+    // It is continued by a child of its own, so that no slow test thread prolongs the stop.
+    let limit = "for n in 1 2 3; do kill -STOP $$; sleep 0.05; kill -CONT $$; sleep 0.05; done";
+    host.write("limited", &format!("trap : TSTP; ({limit}); exit 7"));
+    Pty::bash(&host).enter("fencepost run x -- sh limited").exits(7);
+}
+
+#[test]
+fn a_program_that_answers_ctrl_z_with_stop_is_suspended() {
+    let host = host();
+    host.write("editor", "trap 'kill -STOP $$; exit 7' TSTP; echo editing; read line");
+    let mut pty = Pty::bash(&host);
+    pty.enter("fencepost run x --lease 5m -- sh editor").expect("editing").press(CTRL_Z);
+    pty.expect("Stopped").prompt().enter("fg").exits(7);
+}
+
+#[test]
 fn ctrl_c_ends_the_work_that_a_command_left_in_the_background() {
     let host = host();
     let mut pty = Pty::bash(&host);
@@ -223,5 +241,5 @@ fn a_duplicate_is_shown_who_runs_and_that_it_is_done() {
     let mut pty = Pty::bash(&host);
     pty.enter("fencepost once report -- false").expect(&format!("pid {}", first.id()));
     first.finish().exits(0);
-    pty.expect("already done").exits(0);
+    pty.expect("already done").expect("it ran at 20").expect(" ago) on ").exits(0);
 }

@@ -3,12 +3,20 @@
 
 #[cfg(feature = "postgres")]
 mod fence;
+mod flock;
+mod handles;
 mod host;
 mod job_control;
 mod leftovers;
+mod limits;
+mod nesting;
 mod once;
 mod operate;
+#[cfg(feature = "redis")]
+mod outages;
 mod pty;
+#[cfg(feature = "redis")]
+mod recipes;
 #[cfg(feature = "redis")]
 mod redis;
 #[cfg(all(feature = "redis", feature = "zookeeper", feature = "postgres", feature = "mysql"))]

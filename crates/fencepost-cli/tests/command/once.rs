@@ -86,6 +86,40 @@ fn an_operator_who_gives_the_key_is_shown_its_lock() {
 }
 
 #[test]
+fn status_and_break_take_a_key_that_is_too_long_for_a_lock() {
+    let (host, key) = (Host::new(), "k".repeat(600));
+    let running = host.hold(&format!("once {key}"));
+    host.call(&format!("status {key}")).exits(0).says("fencepost:once:");
+    host.call(&format!("break {key} --force")).exits(1).says("fencepost:once:");
+    running.finish().exits(0);
+    host.call(&format!("status {key}")).exits(0).says("is done");
+    assert_eq!(host.status(&format!("--once {key}"))["state"], "done");
+}
+
+#[test]
+fn status_tells_the_five_states_of_a_key_apart() {
+    let host = Host::new();
+    let is = |state: &str| {
+        let (text, json) = (host.call("status --once k").exits(0).stdout, host.status("--once k"));
+        assert!(text.lines().next().unwrap().ends_with(state) && json["state"] == state, "{json}");
+        json
+    };
+    assert!(is("unknown")["last_success"].is_null());
+    host.call("once k -- false").exits(1);
+    assert!(is("failed")["last_failure"]["started"].is_string());
+    host.call("once k -- sh -c 'kill -9 $$'").exits(137);
+    is("interrupted");
+    let running = host.hold("once k");
+    let id = running.id();
+    assert_eq!(is("running")["runner"]["pid"], id);
+    host.call("once k -w 0.2 -- true").exits(75);
+    running.finish().exits(0);
+    let success = &is("done")["last_success"];
+    assert_eq!(success["host"].as_str(), gethostname::gethostname().to_str());
+    assert!(success["pid"] == id && success["duration_ms"].as_u64().unwrap() >= 200, "{success}");
+}
+
+#[test]
 fn a_key_that_is_forgotten_runs_again() {
     let host = Host::new();
     host.call("once day --forget").exits(0).says("no record");

@@ -19,15 +19,38 @@ fn status_as_json_has_every_field_of_holders_and_waiters() {
     for role in ["holders", "waiters"] {
         assert!(status[0][role][0]["age_ms"].take().is_u64());
     }
-    let entry = |mode: &str, pid: u32, label: Option<&str>| {
+    assert!(status[0]["holders"][0]["held_ms"].take().is_u64());
+    let entry = |mode: &str, pid: u32, label: Option<&str>, command: &str| {
         json!([{
             "mode": mode, "token": null, "host": gethostname::gethostname().to_str(), "pid": pid,
             "label": label, "age_ms": null, "foreign": false, "broken": false,
+            "user": "tester", "command": command, "limit": null, "held_ms": null,
         }])
     };
-    let holders = entry("exclusive", holder.id(), Some("nightly"));
-    let waiters = entry("shared", waiter.id(), None);
+    let holders = entry("exclusive", holder.id(), Some("nightly"), "sh");
+    let waiters = entry("shared", waiter.id(), None, "true");
     assert_eq!(status, json!([{ "name": "x", "holders": holders, "waiters": waiters }]));
+}
+
+#[test]
+fn status_shows_the_name_of_a_command_and_never_its_arguments() {
+    let host = Host::new();
+    host.script("'my job'", "true");
+    let _holder = host.hold("run x");
+    let cases = [
+        ("/usr/bin/env hunter2", "env"),
+        ("'./my job' hunter2", "my job"),
+        ("-c './backup.sh --key hunter2'", "backup.sh"),
+        ("-c 'KEY=a/hunter2 ./backup.sh'", "sh"),
+        ("'mysql -p/hunter2'", "mysql"),
+        ("KEY=hunter2 true", "?"),
+    ];
+    let mut waiters = Vec::new();
+    for (place, (command, shown)) in cases.into_iter().enumerate() {
+        waiters.push(host.start(&format!("run x {command}")));
+        host.wait_for_waiters("x", place + 1);
+        assert_eq!(host.status("x")[0]["waiters"][place]["command"], shown);
+    }
 }
 
 #[test]

@@ -105,6 +105,18 @@ fn a_limit_admits_that_many() {
 }
 
 #[test]
+fn only_an_exclusive_lock_gives_a_stamp() {
+    let host = Host::new();
+    for lock in ["run x", "once k"] {
+        let stamp = host.call(&format!("{lock} -- printenv FENCEPOST_STAMP")).exits(0).stdout;
+        stamp.trim().parse::<fencepost::Stamp>().unwrap();
+    }
+    for mode in ["-s", "--limit 2"] {
+        host.call(&format!("run x fencepost run y {mode} printenv FENCEPOST_STAMP")).exits(1);
+    }
+}
+
+#[test]
 fn eight_processes_that_start_together_lose_no_update() {
     let host = Host::new();
     host.write("count", "0");

@@ -105,6 +105,25 @@ fn a_file_that_cannot_be_used_gives_2_and_its_cause_and_no_password() {
 }
 
 #[test]
+fn a_password_file_that_cannot_be_used_gives_2_and_its_cause_and_no_password() {
+    let host = Host::new();
+    let run = |file: &str, cause: &str| {
+        let finished = host.call(&format!("run x --password-file {file} touch ran"));
+        let finished = finished.exits(2).says("--password-file").says(cause);
+        assert!(!finished.output().contains("hunter2"), "{finished:?}");
+    };
+    for (text, cause) in [("\n", "empty"), ("app\nhunter2\n", "several lines"), ("h\0u\0", "UTF-8")]
+    {
+        host.write("secret", text);
+        run("secret", cause);
+    }
+    run("hunter2", "No such file");
+    run(".", "directory");
+    run("/dev/zero", "too large");
+    assert!(!host.has("ran") && !host.has("store"));
+}
+
+#[test]
 fn a_bad_variable_is_named() {
     let host = Host::new();
     host.shell("FENCEPOST_LEASE=soon fencepost status").finish().exits(2).says("FENCEPOST_LEASE");

@@ -32,6 +32,37 @@ fn tour(host: &Host) {
     }
     assert_eq!(host.read("runs"), "ran\n");
 
+    for output in ["ran\n", ""] {
+        host.call("once hourly --every 1h -- echo ran").exits(0).prints(output);
+    }
+    let history = host.status("--once hourly");
+    assert!(history["last_success"]["age_ms"].is_u64() && history["next_due"].is_string());
+
+    host.call("run /var/lock/x -c 'fencepost run -E 0 /var/lock/x true'").exits(75).says("nest");
+
+    let heavy = host.hold("run gpu --limit 5 --permits 3");
+    host.call("run gpu --limit 5 --permits 3 -n true").exits(75);
+    host.call("run gpu --limit 5 --permits 2 -n true").exits(0);
+    let holder = &host.status("gpu")[0]["holders"][2];
+    assert!(holder["limit"] == 5 && holder["user"] == "tester", "{holder}");
+    assert!(holder["command"] == "sh" && holder["held_ms"].is_u64(), "{holder}");
+    let wider = host.start("run gpu --limit 9 --changing-limit true");
+    host.wait_for_waiters("gpu", 1);
+    heavy.finish().exits(0);
+    wider.finish().exits(0);
+
+    let acquired = host.call("acquire steps --for 10m");
+    if host.store().starts_with("zk:") {
+        acquired.exits(2).says("cannot be detached").prints("");
+    } else {
+        let handle = acquired.exits(0).stdout.trim().to_owned();
+        host.call("run steps -n true").exits(75);
+        host.call(&format!("extend {handle} --for 20m")).exits(0);
+        host.call(&format!("release {handle}")).exits(0);
+        host.call(&format!("release {handle}")).exits(76);
+    }
+    assert_eq!(host.status("steps"), json!([]));
+
     host.hold_stubbornly("run crash --lease 5s").signal(Signal::KILL);
     host.call("run crash -- sh survivors").exits(0).prints("");
     assert_eq!(host.status("crash"), json!([]));
@@ -46,14 +77,14 @@ fn on_local() {
 mod on_a_server {
     use std::thread;
 
-    use testkit::deployment::{Deployment, Recipe};
+    use testkit::deployment::Deployment;
     use testkit::proxy::{Direction, Proxies};
+    use testkit::stores::Store;
 
     use super::*;
 
-    async fn check(recipes: Vec<Recipe>, names: &[&str]) {
-        let recipe = recipes.iter().find(|recipe| names.contains(&recipe.name)).unwrap();
-        let deployment = (recipe.start)().await;
+    async fn check(feature: &str) {
+        let deployment = Store::named(feature).start().await;
         let deployment = deployment.as_ref();
         thread::scope(|scope| {
             scope.spawn(|| tour(&Host::on(&deployment.url())));
@@ -67,7 +98,6 @@ mod on_a_server {
         }
     }
 
-    /// Scenario 27.
     fn cut_off(deployment: &dyn Deployment) {
         let (host, proxies) = (Host::on(&deployment.url()), Proxies::before(deployment));
         let lock = "run x --namespace cut";
@@ -83,27 +113,27 @@ mod on_a_server {
     #[tokio::test]
     #[ignore = "needs redis-server: run scripts/test"]
     async fn redis() {
-        check(testkit::redis::recipes(), &["redis"]).await;
+        check("redis").await;
     }
 
     #[cfg(feature = "zookeeper")]
     #[tokio::test]
     #[ignore = "needs zookeeper: run scripts/test"]
     async fn zookeeper() {
-        check(testkit::zookeeper::recipes(), &["zookeeper"]).await;
+        check("zookeeper").await;
     }
 
     #[cfg(feature = "postgres")]
     #[tokio::test]
     #[ignore = "needs postgresql: run scripts/test"]
     async fn postgres() {
-        check(testkit::sql::recipes(), &["postgres"]).await;
+        check("postgres").await;
     }
 
     #[cfg(feature = "mysql")]
     #[tokio::test]
     #[ignore = "needs mariadb-server: run scripts/test"]
     async fn mysql() {
-        check(testkit::sql::recipes(), &["mariadb", "mysql"]).await;
+        check("mysql").await;
     }
 }

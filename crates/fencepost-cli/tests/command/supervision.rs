@@ -3,7 +3,7 @@
 use rustix::process::Signal;
 use serde_json::json;
 
-use crate::host::{Host, Running, send, state_of, until};
+use crate::host::{Host, Running, send, state_of, until, wait_for_delivery};
 
 /// The id of a holder's live watchdog.
 fn watchdog_of(host: &Host, holder: &Running) -> Option<u32> {
@@ -17,7 +17,6 @@ fn wait_for_watchdog(host: &Host, holder: &Running, other_than: Option<u32>) -> 
     watchdog_of(host, holder).unwrap()
 }
 
-/// Scenario 28.
 #[test]
 fn a_signal_is_passed_on_and_the_lock_is_kept_until_the_command_ends() {
     for (name, signal) in [
@@ -59,6 +58,43 @@ fn as_a_systemd_unit_we_die_of_the_term_that_ended_the_command_after_the_release
     unit.signal(Signal::TERM);
     assert_eq!(unit.wait().says_nothing().code, None);
     assert_eq!(host.status("x"), json!([]));
+}
+
+#[test]
+fn as_a_systemd_unit_the_command_gets_one_term_whomever_systemd_signals() {
+    for (to_all, by_manager) in [(true, true), (false, true), (false, false)] {
+        let host = Host::new();
+        let idle = "echo $$ > pids; until [ -e go ]; do sleep 0.02; done";
+        host.write("job", &format!("trap 'echo >> terms' TERM; trap 'touch go' USR1; {idle}"));
+        let unit = host.shell("SYSTEMD_EXEC_PID=$$ exec fencepost run x --lease 5m -- sh job");
+        let (command, watchdog) = (host.pid_in("pids"), wait_for_watchdog(&host, &unit, None));
+        if to_all {
+            // A second TERM that came before the first was handled would go unseen.
+            send(command, Signal::TERM);
+            host.wait_for("terms");
+            send(watchdog, Signal::TERM);
+            wait_for_delivery(watchdog);
+        }
+        if by_manager {
+            unit.signal(Signal::TERM);
+        } else {
+            // As killall(1) does when it is given the program's path.
+            host.shell(&format!("kill {watchdog} {}", unit.id())).finish().exits(0);
+        }
+        host.wait_for("terms");
+        // Longer than fencepost puts a TERM off.
+        host.call("run x -w 0.6 -- true").exits(75);
+        unit.signal(Signal::USR1);
+        unit.finish();
+        assert_eq!(host.lines("terms").len(), 1, "{to_all} {by_manager}");
+    }
+}
+
+#[test]
+fn when_a_service_exits_its_workers_are_stopped_before_the_next_holder_runs() {
+    let host = Host::new();
+    host.call("run x --service -c 'sleep 120 & echo $! > pids; exit 3'").exits(3);
+    assert_eq!(host.survivors(), "");
 }
 
 #[test]

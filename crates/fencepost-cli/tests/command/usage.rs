@@ -4,8 +4,19 @@ use testkit::process::free_port;
 
 use crate::host::Host;
 
-const SUBCOMMANDS: [&str; 8] =
-    ["run", "once", "status", "break", "doctor", "schema", "completions", "man"];
+const SUBCOMMANDS: [&str; 11] = [
+    "run",
+    "once",
+    "acquire",
+    "extend",
+    "release",
+    "status",
+    "break",
+    "doctor",
+    "schema",
+    "completions",
+    "man",
+];
 
 #[test]
 fn bad_input_gives_2_and_its_cause_and_runs_nothing() {
@@ -20,6 +31,16 @@ fn bad_input_gives_2_and_its_cause_and_runs_nothing() {
         (&format!("run x --label {long}"), "label is too long"),
         ("run x --limit 0", "--limit"),
         ("run x --limit -1", "--limit"),
+        ("run x --permits 2", "--limit"),
+        ("run x -s --permits 2", "cannot be used with"),
+        ("run x --limit 2 --permits 0", "--permits"),
+        ("run x --limit 200 --permits 101", "--permits"),
+        ("run x --limit 2 --permits 3", "3 permits"),
+        ("run x --changing-limit", "--limit"),
+        ("run x --service -o", "cannot be used with"),
+        ("run x --store '\"redis://127.0.0.1\"'", "in quotes"),
+        ("once k --every 0", "period"),
+        ("once k --every daily", "not a duration"),
         ("run x --limit 2 -s", "cannot be used with"),
         ("run x -n -w 1", "cannot be used with"),
         ("run x -w soon", "not a duration"),
@@ -58,11 +79,18 @@ fn bad_input_gives_2_and_its_cause_and_runs_nothing() {
         ("", "Examples"),
         ("-n x touch ran", "fencepost run"),
         ("/var/lock/x touch ran", "fencepost run"),
-        ("run x -c 'touch ran'", "sh -c"),
+        ("once k -c 'touch ran'", "sh -c"),
+        ("run x -c 'touch ran' more", "cannot be used with"),
         ("once k", "<COMMAND>"),
         ("run x", "<COMMAND>"),
-        ("run x touch ran", "goes after '--'"),
+        ("once k touch ran", "goes after '--'"),
         ("status ''", "empty"),
+        ("status --once ''", "key"),
+        ("status x --once k", "cannot be used with"),
+        ("acquire x", "--for"),
+        ("acquire x --for 0", "500ms"),
+        ("acquire x --for 20years", "--for"),
+        ("extend handle", "--for"),
         ("break x", "--force"),
         ("break x --force --token 1", "cannot be used with"),
         ("break x --token abc", "whole number"),
@@ -131,6 +159,9 @@ fn no_output_shows_a_password() {
         "status --namespace URL",
         "break x --token URL",
         "break URL --force --store local:store",
+        "release URL",
+        "extend URL --for 1m",
+        "status --password-file URL",
         "doctor URL",
         "doctor --json=URL",
         "help URL",
@@ -160,6 +191,22 @@ fn every_subcommand_has_examples_a_completion_and_a_man_page() {
         assert!(help.contains("Examples:"), "{help}");
         assert!(host.read(&format!("pages/fencepost-{subcommand}.1")).contains(".SH EXAMPLES"));
         assert!(scripts.iter().all(|script| script.stdout.contains(subcommand)));
+    }
+}
+
+#[test]
+fn every_option_of_the_manual_is_in_a_man_page_and_completed() {
+    let host = Host::new();
+    host.call("man --dir pages").exits(0);
+    let pages = host.shell("cat pages/*").finish().stdout.replace(r"\-", "-");
+    let script = host.call("completions bash").exits(0).stdout;
+    let manual = include_str!("../../../../docs/manual/command.md");
+    let words = manual.split(|one: char| !one.is_ascii_lowercase() && one != '-');
+    let options: Vec<_> =
+        words.filter(|it| it.starts_with("--") && it.contains(char::is_alphabetic)).collect();
+    assert!(options.contains(&"--every"));
+    for option in options {
+        assert!(pages.contains(option) && script.contains(option), "{option}");
     }
 }
 
