@@ -22,6 +22,8 @@ use crate::base::timeout::{OPENING, within};
 pub(super) const HEAD_START: Duration = Duration::from_millis(100);
 /// The same for an attempt to connect.
 const REDIAL: Duration = Duration::from_secs(2);
+/// A longer round trip was a stall. Calls are given more than this, so a silent connection ends.
+const SLOWEST: Duration = Duration::from_secs(4);
 
 /// It never reconnects or resends, so a WAIT on it speaks for what was sent on it before.
 pub(super) struct Connection {
@@ -32,8 +34,10 @@ pub(super) struct Connection {
     retired: AtomicBool,
     /// The node's epoch in which it was opened.
     pub epoch: u64,
-    /// How long its first commands took.
+    /// How long its first commands took, up to [`SLOWEST`].
     pub round_trip: Duration,
+    /// When they were answered.
+    pub opened_at: Instant,
     /// The digests that [`Self::is_first_use`] has seen.
     scripts: std::sync::Mutex<Vec<&'static str>>,
 }
@@ -54,8 +58,9 @@ struct Slot {
 /// A background task that ends with its owner.
 pub(super) struct Task(JoinHandle<()>);
 
-/// Retires the connection unless it is forgotten: a call that is dropped has timed out.
-struct Unanswered<'a>(&'a Connection);
+/// Retires the connection unless it is forgotten: a call that is dropped has timed out. One that
+/// had no time for a round trip says nothing of it, and a slow server would never be reached.
+struct Unanswered<'a>(&'a Connection, Instant);
 
 impl Connection {
     /// Logs in, and gets the replies to the first commands, if there are any.
@@ -76,11 +81,18 @@ impl Connection {
             drop(sender);
         });
         let (retired, epoch, round_trip, scripts) = Default::default();
-        let this = Self { inner, reader, open, retired, epoch, round_trip, scripts };
-        let sent_at = Instant::now();
+        let opened_at = Instant::now();
+        let this = Self { inner, reader, open, retired, epoch, round_trip, opened_at, scripts };
         let replies =
             if first.is_empty() { Vec::new() } else { this.exchange(first, first.len()).await? };
-        Ok((Self { round_trip: sent_at.elapsed(), ..this }, replies))
+        Ok((
+            Self {
+                round_trip: opened_at.elapsed().min(SLOWEST),
+                opened_at: Instant::now(),
+                ..this
+            },
+            replies,
+        ))
     }
 
     pub(super) fn is_usable(&self) -> bool {
@@ -107,7 +119,7 @@ impl Connection {
 
     /// Sends the commands and reads so many replies. Error replies are among the values.
     pub(super) async fn exchange(&self, commands: &Pipeline, replies: usize) -> Result<Vec<Value>> {
-        let unanswered = Unanswered(self);
+        let unanswered = Unanswered(self, Instant::now());
         let values = self.inner.clone().send_packed_commands(commands, 0, replies).await;
         let values = values.map_err(error::of_connection)?;
         std::mem::forget(unanswered);
@@ -212,7 +224,9 @@ where
 
 impl Drop for Unanswered<'_> {
     fn drop(&mut self) {
-        self.0.retire();
+        if self.1.elapsed() >= self.0.round_trip {
+            self.0.retire();
+        }
     }
 }
 

@@ -11,7 +11,7 @@ use tokio::time::{sleep, timeout};
 use super::connection::Connection;
 use super::error;
 use crate::base::error::{Error, ErrorKind, Result};
-use crate::store::tls::Tls;
+use crate::store::tls::{self, Tls};
 use crate::store::{Access, socket};
 
 /// How long a TLS handshake may take before we ask whether the port speaks TLS at all, and how long
@@ -42,14 +42,22 @@ impl Dialer {
         address: &Address,
         first: &Pipeline,
     ) -> Result<(Connection, Vec<Value>)> {
-        let mut commands = redis::pipe();
+        // All in one round trip.
+        let (mut commands, login) = (redis::pipe(), self.login().await?);
+        if let Some(password) = login.password() {
+            commands.cmd("AUTH").arg(login.username()).arg(password);
+        }
         if self.database != 0 {
             commands.cmd("SELECT").arg(self.database);
         }
         first.cmd_iter().for_each(|command| _ = commands.add_command(command.clone()));
-        let config = AsyncConnectionConfig::new();
+        let no_login = RedisConnectionInfo::default().set_skip_set_lib_name();
         let (connection, mut replies) =
-            self.open(address, ProtocolVersion::RESP2, config, &commands).await?;
+            self.open(address, no_login, AsyncConnectionConfig::new(), &commands).await?;
+        if login.password().is_some() && !replies.is_empty() {
+            error::parse::<()>(replies.remove(0))
+                .map_err(|error| if error.is_outage() { error } else { error::bad_login() })?;
+        }
         if self.database != 0 && !replies.is_empty() {
             error::parse::<()>(replies.remove(0)).map_err(|error| match error.kind() {
                 ErrorKind::Store => {
@@ -69,17 +77,17 @@ impl Dialer {
         receiver: impl AsyncPushSender,
     ) -> Result<(Connection, Vec<Value>)> {
         let config = AsyncConnectionConfig::new().set_push_sender(receiver);
-        self.open(address, ProtocolVersion::RESP3, config, first).await
+        self.open(address, self.login().await?.set_protocol(ProtocolVersion::RESP3), config, first)
+            .await
     }
 
     async fn open(
         &self,
         address: &Address,
-        protocol: ProtocolVersion,
+        login: RedisConnectionInfo,
         config: AsyncConnectionConfig,
         first: &Pipeline,
     ) -> Result<(Connection, Vec<Value>)> {
-        let login = self.login().await?.set_protocol(protocol);
         let opening = socket::open(&address.host, address.port, self.tls.as_ref());
         // A plain server takes a TLS hello for the start of a command, and waits for its end.
         let not_tls = async {
@@ -123,8 +131,11 @@ impl Dialer {
             (Some(reply), None) if !is_resp(&reply) => {
                 hangs_up("if it serves TLS, write rediss://")
             }
-            // Before a handshake, it has no way to say so.
-            (Some(_), Some(_)) => hangs_up("it may have reached maxclients").answered(),
+            (Some(_), Some(tls)) => match refusal_of_certificate(address, tls).await {
+                Some(refusal) => refusal,
+                // Before a handshake, it has no way to say so.
+                None => hangs_up("it may have reached maxclients").answered(),
+            },
             _ => error,
         }
     }
@@ -138,6 +149,15 @@ async fn probe(address: &Address) -> Option<String> {
         let mut reply = [0; 256];
         let length = stream.read(&mut reply).await.unwrap_or(0);
         Some(String::from_utf8_lossy(&reply[..length]).into_owned())
+    };
+    timeout(PROBE_TIME, asking).await.ok()?
+}
+
+/// Under TLS 1.3, a server refuses a client's certificate only after the handshake.
+async fn refusal_of_certificate(address: &Address, tls: &Tls) -> Option<Error> {
+    let asking = async {
+        let mut stream = socket::open(&address.host, address.port, Some(tls)).await.ok()?;
+        tls::explain(&stream.read_u8().await.err()?).filter(|error| !error.is_outage())
     };
     timeout(PROBE_TIME, asking).await.ok()?
 }

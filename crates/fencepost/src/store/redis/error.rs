@@ -10,8 +10,7 @@ use crate::store::tls;
 /// The version of every stored format: tickets, queues and records.
 pub(super) const FORMAT: u32 = 1;
 
-const PASSING_CODES: [&str; 13] = [
-    "ASK",
+const PASSING_CODES: [&str; 11] = [
     "BUSY",
     "CLUSTERDOWN",
     "LOADING",
@@ -22,7 +21,6 @@ const PASSING_CODES: [&str; 13] = [
     "NOSCRIPT",
     "OOM",
     "READONLY",
-    "TRYAGAIN",
     "UNBLOCKED",
 ];
 /// These come under the code ERR, or from inside a script. Each version words them its own way.
@@ -78,6 +76,8 @@ pub(super) fn of_reply(text: &str) -> Error {
     };
     let error = if matches(&REFUSING_CODES, &REFUSING_WORDS) {
         Error::new(ErrorKind::Refused, format!("Redis refused: {shown}"))
+    } else if matches(&["ASK", "TRYAGAIN"], &[]) {
+        Error::unreachable(format_args!("a slot is being migrated: {shown}")).answered()
     } else if matches(&PASSING_CODES, &PASSING_WORDS) {
         Error::unreachable(&shown).answered()
     } else {
@@ -109,12 +109,16 @@ pub(super) fn unreadable(what: &str, format: &str) -> Error {
     }
 }
 
+pub(super) fn bad_login() -> Error {
+    Error::new(ErrorKind::Refused, "Redis refused the user name or password")
+}
+
 pub(super) fn of_connection(cause: RedisError) -> Error {
     let text = cause.to_string();
     let error = if text.contains(AT_LIMIT) {
         of_reply(&format!("ERR {AT_LIMIT} reached"))
     } else if cause.kind() == redis::ErrorKind::AuthenticationFailed {
-        Error::new(ErrorKind::Refused, "Redis refused the user name or password")
+        bad_login()
     } else if cause.kind() == redis::ErrorKind::RESP3NotSupported {
         Error::new(ErrorKind::Refused, "Redis refused HELLO 3")
     } else if text.contains("received fatal alert") {

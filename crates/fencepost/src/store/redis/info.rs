@@ -9,6 +9,7 @@ const USUAL_LAG: u64 = 2;
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Info {
+    pub is_standalone: bool,
     pub run_id: String,
     /// It has been up for at least this long.
     pub age: Option<Duration>,
@@ -53,6 +54,7 @@ impl Info {
             (best, _) => best,
         };
         Self {
+            is_standalone: [word("redis_mode"), word("server_mode")].contains(&"standalone"),
             run_id: word("run_id").to_owned(),
             age,
             has_aof: count("aof_enabled") == 1,

@@ -3,6 +3,7 @@
 use std::time::{Duration, SystemTime};
 
 use redis::{Cmd, Value};
+use tokio::time::Instant;
 
 use super::connection::first_success;
 use super::node::{Node, Role};
@@ -12,6 +13,15 @@ use crate::base::error::{Error, Result};
 
 /// Makes sure that a primary serves keys, lets us in, and is what the URL says.
 pub(super) async fn ping(topology: &Topology) -> Result<()> {
+    if !topology.is_cluster() {
+        let (started, node) = (Instant::now(), topology.node_for(0)?);
+        let (connection, _) = node.connection_or_spare(Role::Tickets).await?;
+        // Then opening it has proved all that.
+        let is_standalone = node.state().health.info.as_ref().is_some_and(|it| it.is_standalone);
+        if is_standalone && connection.opened_at > started {
+            return Ok(());
+        }
+    }
     let probe = |node: &Node| match topology.first_slot_of(node) {
         Some(slot) if topology.is_cluster() => redis::cmd("EXISTS").arg(keys::absent(slot)).take(),
         // Two keys of different slots, which no cluster takes together.

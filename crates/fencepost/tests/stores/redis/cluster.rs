@@ -236,7 +236,7 @@ async fn a_failover_in_the_middle_of_a_migration_admits_no_second_holder(layout:
     // Valkey tells its replicas of a migration, so there it just goes on.
     let goes_on = promoted.call::<String>(&["CLUSTER", "NODES"]).await.contains("->-");
     for client in [&rival, &connect(&url, LONG).await] {
-        outage(client, "job", if goes_on { "TRYAGAIN" } else { "--cluster fix" }).await;
+        outage(client, "job", if goes_on { "being migrated" } else { "--cluster fix" }).await;
     }
     assert_eq!(cluster.primary_of("b").await.address(), promoted.address());
     until_granting(&rival, "b").await;

@@ -59,10 +59,10 @@ async fn a_holder_releases_over_whichever_connection_it_has_left() {
 #[tokio::test]
 #[ignore = "needs redis-server: run scripts/test"]
 async fn a_server_that_takes_over_three_seconds_to_answer_keeps_a_lock_at_the_default_lease() {
-    let server = Server::launch(Options::new()).await;
+    let server = Server::launch(Options::new().user("app", "secret", "~* &* +@all")).await;
     let proxies = Proxies::before(&server);
     proxies.delay(Duration::from_millis(1600));
-    let client = Client::builder(proxies.url()).connect_lazy().unwrap();
+    let client = Client::connect(proxies.url()).await.unwrap();
     let guard = lock(&client, "job").await;
     let end = guard.remaining() + Duration::from_secs(1);
     assert!(tokio::time::timeout(end, guard.lost()).await.is_err(), "{:?}", guard.check());

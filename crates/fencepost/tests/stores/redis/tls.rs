@@ -60,8 +60,7 @@ async fn a_client_without_the_right_certificate_cannot_connect() {
     let (cert, key) = (theirs.client_cert.display(), theirs.client_key.display());
     for url in [format!("{anonymous}&cert={cert}&key={key}"), anonymous] {
         let error = Client::connect(url).await.unwrap_err();
-        // The server's alert races with the reset of its socket.
-        assert!(matches!(error.kind(), ErrorKind::Refused | ErrorKind::Unreachable), "{error:?}");
+        assert_error(&error, ErrorKind::Refused, "client certificate");
     }
 }
 
