@@ -62,7 +62,7 @@ async fn a_pasted_url_reaches_the_same_store(env: Env) {
 async fn the_shortest_and_the_longest_lease_are_accepted(env: Env) {
     for lease in [ms(500), secs(24 * 60 * 60)] {
         let client = env.client_with(lease).await;
-        let guard = wait::within("a grant", env.lock(&client)).await.unwrap();
+        let guard = wait::within("a grant", patiently(|| env.lock(&client))).await;
         assert!(guard.remaining() < client.lease());
         drop(guard);
         env.until_queue(0, 0).await;

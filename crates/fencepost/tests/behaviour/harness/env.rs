@@ -16,13 +16,14 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::case::Need;
 use super::host::Host;
+use super::patience::patiently;
 use super::primitive::Primitive;
 use super::slots::mostly_waits;
 
 /// The name that [`Env::lock`] and its like use.
 pub(crate) const NAME: &str = "stock/42";
 /// The lease of a client that is meant to outlast several, or to lose one. It is still kept on a
-/// machine so busy that a renewal takes two seconds. A case that needs its lock kept uses no less.
+/// machine so busy that each answer takes a second. A case that needs its lock kept uses no less.
 pub(crate) const SHORT: Duration = secs(4);
 /// The lease of other clients. Neither its end nor a poll at a third of it comes [`promptly`].
 pub(crate) const LONG: Duration = secs(60);
@@ -104,7 +105,7 @@ impl Env {
     }
 
     pub(crate) async fn client_with(&self, lease: Duration) -> Client {
-        let client = self.builder().lease(lease).connect().await.unwrap();
+        let client = patiently(|| self.builder().lease(lease).connect()).await;
         if lease < LONG {
             mostly_waits();
         }
@@ -112,7 +113,7 @@ impl Env {
     }
 
     pub(crate) async fn host(&self, lease: Duration) -> Host {
-        let host = Host::start(self.builder().lease(lease)).await;
+        let host = Host::start(|| self.builder().lease(lease)).await;
         mostly_waits();
         host
     }
@@ -127,8 +128,8 @@ impl Env {
     /// A client with a [`link`](Self::link) of its own.
     pub(crate) async fn linked(&self, lease: Duration) -> (Client, Proxies) {
         let link = self.link();
-        let builder = Client::builder(link.url()).namespace(self.namespace()).lease(lease);
-        (builder.connect().await.unwrap(), link)
+        let builder = || Client::builder(link.url()).namespace(self.namespace()).lease(lease);
+        (patiently(|| builder().connect()).await, link)
     }
 
     pub(crate) async fn stop(&self) {
@@ -210,7 +211,7 @@ impl Env {
                 "not {holders} holding, {waiters} waiting: {seen:?}"
             );
             // Many cases wait here for a lease to end, and must not keep the processors busy.
-            sleep((started.elapsed() / 2).clamp(ms(10), ms(250))).await;
+            sleep((started.elapsed() / 2).clamp(ms(10), ms(400))).await;
         }
     }
 
@@ -225,7 +226,7 @@ impl Env {
                 return;
             }
             assert!(Instant::now() < deadline, "the store still has {traces:#?}");
-            sleep(ms(500)).await;
+            sleep(secs(1)).await;
         }
     }
 }

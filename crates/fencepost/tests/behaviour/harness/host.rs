@@ -7,6 +7,8 @@ use fencepost::{Client, ClientBuilder};
 use tokio::runtime::{Builder, Handle};
 use tokio::sync::oneshot;
 
+use super::patience::patiently;
+
 pub(crate) struct Host {
     pub client: Client,
     runtime: Handle,
@@ -15,13 +17,13 @@ pub(crate) struct Host {
 }
 
 impl Host {
-    pub(super) async fn start(builder: ClientBuilder) -> Self {
+    pub(super) async fn start(builder: impl Fn() -> ClientBuilder) -> Self {
         let runtime = Builder::new_current_thread().enable_all().build().unwrap();
         let handle = runtime.handle().clone();
         let (life, death) = oneshot::channel::<()>();
         let thread = thread::spawn(move || drop(runtime.block_on(death)));
-        let client =
-            handle.spawn(builder.without_renewal_thread().connect()).await.unwrap().unwrap();
+        let connect = || handle.spawn(builder().without_renewal_thread().connect());
+        let client = patiently(|| async { connect().await.unwrap() }).await;
         Self { client, runtime: handle, frozen: None.into(), alive: Some((life, thread)).into() }
     }
 

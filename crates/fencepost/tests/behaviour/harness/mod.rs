@@ -4,6 +4,7 @@ mod case;
 mod env;
 mod host;
 mod memory;
+mod patience;
 mod primitive;
 mod site;
 mod slots;
@@ -29,11 +30,12 @@ pub(crate) mod prelude {
 
     pub(crate) use super::case::{Case, Need, case};
     pub(crate) use super::env::{Env, LONG, NAME, SHORT, Waiter, kind_of, ms, promptly, secs};
+    pub(crate) use super::patience::patiently;
     pub(crate) use super::primitive::Primitive;
     pub(crate) use super::slots::{mostly_waits, sleep};
 }
 
-/// Cases mostly wait, so many more run at once than there are cores.
+/// Cases mostly wait, so many more run at once than there are cores, as far as [`slots`] allows.
 const TRIALS_AT_ONCE: usize = 48;
 /// But fewer on one deployment, whose server gets no more of a core than any one client does.
 const TRIALS_ON_EACH: usize = 20;

@@ -55,8 +55,9 @@ pub(super) fn play(
         let start = |primitive, slot: Slot| {
             let thread = thread::Builder::new().name(format!("{name} ({primitive:?})"));
             thread.spawn_scoped(scope, move || {
-                slot.occupy();
-                catch(|| play_one(primitive)).err().map(|panic| format!("{primitive:?}: {panic}"))
+                slot.run(|| catch(|| play_one(primitive)))
+                    .err()
+                    .map(|panic| format!("{primitive:?}: {panic}"))
             })
         };
         // So the primitives of a case that computes take turns, and the others wait together.
