@@ -19,7 +19,7 @@ use sqlx::{AssertSqlSafe, ConnectOptions, Connection, SqliteConnection};
 use tempfile::TempDir;
 use tokio::sync::Mutex;
 
-use crate::deployment::{Deployment, Recipe};
+use crate::deployment::Deployment;
 use crate::wait::PATIENCE;
 
 /// Makes `home` the user's home for `command` and its children, in `HOME` and in the user
@@ -89,16 +89,8 @@ fn with_users(command: &mut Command, home: &Path, entries: &str) {
     unsafe { command.pre_exec(enter) };
 }
 
-/// An empty directory. It has no server, so "stopping" it takes the database's write lock.
-pub fn recipe() -> Recipe {
-    Recipe {
-        name: "local",
-        proxyable: false,
-        start: || Box::pin(async { Box::new(Local::empty()) as _ }),
-    }
-}
-
-/// The directory. Dropping it removes it.
+/// A directory, which is removed when this is dropped. It has no server, so "stopping" it takes the
+/// database's write lock.
 pub struct Local {
     directory: TempDir,
     blocker: Mutex<Option<SqliteConnection>>,
