@@ -14,29 +14,6 @@ pub use pgbouncer::PgBouncer;
 pub use postgres::Postgres;
 pub use settings::Settings;
 
-use crate::deployment::Recipe;
-
-/// The deployments that the behaviour suite runs on.
-pub fn recipes() -> Vec<Recipe> {
-    vec![
-        Recipe {
-            name: "postgres",
-            proxyable: true,
-            start: || Box::pin(async { Box::new(Postgres::launch(Settings::quick()).await) as _ }),
-        },
-        Recipe {
-            name: "pgbouncer",
-            proxyable: true,
-            start: || Box::pin(async { Box::new(PgBouncer::launch(Settings::quick()).await) as _ }),
-        },
-        Recipe {
-            name: if mysql::oracle().is_some() { "mysql" } else { "mariadb" },
-            proxyable: true,
-            start: || Box::pin(async { Box::new(MySql::launch(Settings::quick()).await) as _ }),
-        },
-    ]
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
