@@ -2,11 +2,13 @@
 //! repeats. A seed fixes the whole schedule: `FENCEPOST_SEED=N cargo test simulation` replays one.
 
 mod arrivals;
+mod link;
 mod network;
 mod oracle;
 mod referee;
 mod work;
 
+use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -14,11 +16,12 @@ use fastrand::Rng;
 use futures_util::future::join_all;
 use tokio::time::{sleep, timeout};
 
-use self::network::{Network, Weather};
+use self::link::{Conditions, LONGEST_DELAY, Link};
+use self::network::Network;
 use self::referee::Referee;
+use crate::MemoryStore;
 use crate::base::sync::lock;
-use crate::driver::PATIENCE;
-use crate::{Client, MemoryStore};
+use crate::base::timeout::PATIENCE;
 
 const SCHEDULES: u64 = 2000;
 const THREADS: usize = 2;
@@ -28,24 +31,35 @@ const TASKS_PER_CLIENT: usize = 2;
 /// How long the faults go on.
 const STORM: Duration = Duration::from_secs(4);
 
-/// What happened over all schedules, to show that they reach the cases that they are for.
-#[derive(Debug, Default)]
-struct Tally {
-    grants: u64,
-    losses: u64,
-    timeouts: u64,
-    cancellations: u64,
-    runs: u64,
-    replays: u64,
-    refusals: u64,
-    breaks: u64,
-    /// Grants that were checked against a waiter that was known to be ahead.
-    grants_behind_others: u64,
-}
+/// How often each of the [`CASES`] came up.
+type Tally = Arc<Mutex<BTreeMap<&'static str, u64>>>;
+
+/// What the schedules must reach, or they prove nothing about it.
+const CASES: [&str; 19] = [
+    "grants",
+    "grants behind others",
+    "grants of several permits",
+    "grants with a changing limit",
+    "holds on a slow store",
+    "losses",
+    "breaks",
+    "timeouts",
+    "cancellations",
+    "runs",
+    "replays",
+    "refusals",
+    "detaches",
+    "extensions",
+    "resumptions",
+    "waiters turned away",
+    "re-elections",
+    "starts with the store down",
+    "pings",
+];
 
 #[test]
 fn every_schedule_keeps_the_promises() {
-    let tally = Arc::default();
+    let tally = Tally::default();
     if let Ok(seed) = std::env::var("FENCEPOST_SEED") {
         return play(seed.trim().parse().expect("FENCEPOST_SEED is a number"), &tally);
     }
@@ -57,29 +71,26 @@ fn every_schedule_keeps_the_promises() {
     });
     let tally = lock(&tally);
     println!("{SCHEDULES} schedules: {tally:?}");
-    let Tally { grants, losses, timeouts, cancellations, runs, replays, refusals, breaks, .. } =
-        *tally;
-    let counts = [grants, losses, timeouts, cancellations, runs, replays, refusals, breaks];
-    let rarest = counts.into_iter().chain([tally.grants_behind_others]).min();
+    let rarest = CASES.iter().map(|case| tally.get(case).copied()).min().flatten();
     assert!(rarest > Some(SCHEDULES / 10), "the schedules are too tame: {tally:?}");
 }
 
-fn play(seed: u64, tally: &Arc<Mutex<Tally>>) {
+fn play(seed: u64, tally: &Tally) {
     let mut runtime = tokio::runtime::Builder::new_current_thread();
     let runtime = runtime.enable_time().start_paused(true).build().unwrap();
     runtime.block_on(async {
         let mut rng = Rng::with_seed(seed);
-        let store = MemoryStore::new();
-        let referee = Referee::new(seed, Client::connect(store.url()).await.unwrap(), tally);
-        let weather = Weather::draw(&mut rng);
-        let mut clients = Vec::new();
-        for _ in 0..CLIENTS {
-            clients
-                .push(Network::connect(store.url(), weather, &referee.arrivals, rng.fork()).await);
+        let (store, conditions) = (MemoryStore::new(), Conditions::draw(&mut rng));
+        if conditions.tokens_at_join {
+            store.draw_tokens_at_join();
         }
+        let links = [(); CLIENTS].map(|()| Arc::new(Link::new(conditions, rng.fork())));
+        let referee = Referee::new(seed, store.clone(), links.clone(), tally).await;
+        let clients = links
+            .map(|link| Network::open(store.url(), rng.u64(..), link, referee.arrivals.clone()));
 
-        let tasks = clients.iter().cycle().take(CLIENTS * TASKS_PER_CLIENT);
-        let tasks = join_all(tasks.map(|client| work::task(client, &referee, rng.fork())));
+        let tasks = (0..CLIENTS).cycle().take(CLIENTS * TASKS_PER_CLIENT);
+        let tasks = join_all(tasks.map(|index| work::task(&clients, index, &referee, rng.fork())));
         // Every task finishes its last turn, and each of those may wait for all the others.
         let finished = timeout(STORM + work::LONGEST_TURN * 12, async {
             tokio::select! {
@@ -92,7 +103,7 @@ fn play(seed: u64, tally: &Arc<Mutex<Tally>>) {
 
         // A join that was still on its way may leave a ticket, for one lease, and a write of a
         // record may have to time out before it is sent again.
-        sleep(network::LONGEST_DELAY + LEASE + PATIENCE).await;
+        sleep(LONGEST_DELAY + LEASE + PATIENCE).await;
         referee.require_nothing_left().await;
         referee.require_no_false_interruption().await;
         for client in clients {

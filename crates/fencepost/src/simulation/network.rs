@@ -1,99 +1,25 @@
 //! A store that stands between the driver and the real one, and misbehaves as a network may.
 
-use std::ops::Range;
-use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
 
 use async_trait::async_trait;
-use fastrand::Rng;
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::time::{Instant, sleep};
 
-use super::arrivals::Arrivals;
-use super::{LEASE, STORM};
+use super::LEASE;
+use super::arrivals::{Arrivals, trust};
+use super::link::{Link, POLL};
 use crate::Client;
 use crate::base::clock::Clock;
 use crate::base::diagnosis::Finding;
 use crate::base::error::{Error, Result};
 use crate::base::name::Name;
-use crate::base::sync::lock;
 use crate::base::ticket::Ticket;
 use crate::store::{
     self, Capabilities, Context, Event, Events, Extent, Identity, Op, Queue, RecordReply,
     RecordRequest, Renewal, Request, Standing, Store,
 };
-
-/// Well over a lease, so that a message can outlive the ticket that it is about.
-pub(super) const LONGEST_DELAY: Duration = Duration::from_secs(5);
-
-/// How bad one schedule's network is.
-#[derive(Clone, Copy)]
-pub(super) struct Weather {
-    /// The chance of each kind of mishap, for each message.
-    mishap: f64,
-    /// The share of a lease that the store grants, as if its clock ran fast.
-    clock_rate: f64,
-    limits: Capabilities,
-    calm_at: Instant,
-}
-
-impl Weather {
-    pub(super) fn draw(rng: &mut Rng) -> Self {
-        Self {
-            mishap: [0.0, 0.02, 0.08, 0.2][rng.usize(..4)],
-            clock_rate: 1.0 - 0.08 * rng.f64(),
-            limits: Capabilities {
-                record_bytes: store::MAX_RECORD_BYTES,
-                batch: rng.usize(1..=4),
-                renewals: rng.usize(1..=4),
-                in_flight: rng.usize(1..=2),
-            },
-            calm_at: Instant::now() + STORM,
-        }
-    }
-}
-
-/// One client's link. It draws the fate of each message.
-struct Link {
-    weather: Weather,
-    /// The link is silent throughout this.
-    outage: Range<Instant>,
-    rng: Mutex<Rng>,
-}
-
-impl Link {
-    fn mishap(&self) -> bool {
-        Instant::now() < self.weather.calm_at && lock(&self.rng).f64() < self.weather.mishap
-    }
-
-    /// How long a message takes, or `None` if it is lost.
-    fn transit(&self) -> Option<Duration> {
-        if self.outage.contains(&Instant::now()) || self.mishap() {
-            return None;
-        }
-        let longest = if self.mishap() { LONGEST_DELAY } else { Duration::from_millis(8) };
-        Some(longest.mul_f64(lock(&self.rng).f64().powi(2)))
-    }
-
-    /// When each copy of a message arrives.
-    fn delays(&self, may_repeat: bool) -> Vec<Duration> {
-        let repeat = (may_repeat && self.mishap())
-            .then(|| LONGEST_DELAY.mul_f64(lock(&self.rng).f64().powi(3)));
-        self.transit().into_iter().chain(repeat).collect()
-    }
-
-    async fn relay(self: Arc<Self>, mut from: UnboundedReceiver<Event>, to: Events) {
-        while let Some(event) = from.recv().await {
-            for delay in self.delays(true) {
-                let to = to.clone();
-                tokio::spawn(async move {
-                    sleep(delay).await;
-                    to.send(event);
-                });
-            }
-        }
-    }
-}
 
 pub(super) struct Network {
     store: Arc<dyn Store>,
@@ -102,27 +28,42 @@ pub(super) struct Network {
 }
 
 impl Network {
-    pub(super) async fn connect(
-        url: &str,
-        weather: Weather,
-        arrivals: &Arc<Arrivals>,
-        mut rng: Rng,
-    ) -> Client {
-        let arrivals = arrivals.clone();
+    /// Sends nothing, as `connect_lazy` does, so the store may be down.
+    pub(super) fn open(url: &str, id: u64, link: Arc<Link>, arrivals: Arc<Arrivals>) -> Client {
         let mut identity = Identity::new().unwrap();
-        identity.client = rng.u64(..);
-        let silent_from = Instant::now() + STORM.mul_f64(rng.f64());
-        let silent_until = weather.calm_at.min(silent_from + (2 * LEASE).mul_f64(rng.f64()));
-        let link = Arc::new(Link { weather, outage: silent_from..silent_until, rng: rng.into() });
-
-        let builder = Client::builder(url).lease(LEASE);
-        let connecting = builder.open_with(identity, |url, context| {
-            let (events, inbox) = Events::channel();
-            tokio::spawn(link.clone().relay(inbox, context.events));
+        identity.client = id;
+        let open = |url, context: Context| {
+            let ((events, inbox), to) = (Events::channel(), context.events);
             let store = store::open(url, Context { events, ..context })?;
-            Ok(Arc::new(Self { store, link, arrivals }) as Arc<dyn Store>)
-        });
-        connecting.unwrap()
+            let network = Self { store, link, arrivals };
+            tokio::spawn(Self::relay(network.link.clone(), network.arrivals.clone(), inbox, to));
+            Ok(Arc::new(network) as Arc<dyn Store>)
+        };
+        Client::builder(url).lease(LEASE).open_with(identity, open).unwrap()
+    }
+
+    async fn relay(
+        link: Arc<Link>,
+        arrivals: Arc<Arrivals>,
+        mut from: UnboundedReceiver<Event>,
+        to: Events,
+    ) {
+        while let Some(event) = from.recv().await {
+            if let Event::Granted(ticket, _) = event {
+                arrivals.granted(ticket);
+                if link.conditions.tokens_at_join {
+                    link.granted_silently(ticket);
+                    continue;
+                }
+            }
+            for delay in link.delays(true) {
+                let to = to.clone();
+                tokio::spawn(async move {
+                    sleep(delay).await;
+                    to.send(event);
+                });
+            }
+        }
     }
 
     /// Each copy of the request travels in a task of its own, so it arrives even if the driver
@@ -138,6 +79,9 @@ impl Network {
         T: Send + 'static,
         F: Future<Output = Result<T>> + Send + 'static,
     {
+        if Instant::now() < self.link.up_at {
+            return Err(Error::unreachable("connection refused"));
+        }
         let copies = self.link.delays(may_repeat).into_iter().map(|delay| {
             let (store, argument) = (self.store.clone(), argument.clone());
             tokio::spawn(async move {
@@ -160,7 +104,7 @@ impl Network {
     }
 
     fn by_the_stores_clock(&self, lease: Duration) -> Duration {
-        lease.mul_f64(self.link.weather.clock_rate)
+        lease.mul_f64(self.link.conditions.clock_rate)
     }
 }
 
@@ -171,29 +115,55 @@ impl Store for Network {
     }
 
     fn capabilities(&self) -> Capabilities {
-        self.link.weather.limits
+        self.link.conditions.capabilities
     }
 
     fn clock(&self) -> Clock {
         self.store.clock()
     }
 
+    async fn ping(&self) -> Result<()> {
+        self.carry((), true, |store, ()| async move { store.ping().await }).await
+    }
+
+    async fn time(&self) -> Result<SystemTime> {
+        self.carry((), true, |store, ()| async move { store.time().await }).await
+    }
+
     async fn apply(&self, batch: &[Request]) -> Result<Vec<Result<Standing>>> {
         let is_join = |request: &Request| matches!(request.op, Op::Join { .. });
+        // The permits of one call share its label.
+        let together = |a: &Request, b: &Request| {
+            a.op == b.op && a.ticket.label == b.ticket.label && a.ticket.name == b.ticket.name
+        };
+        for call in batch.chunk_by(together).filter(|call| is_join(&call[0])) {
+            self.arrivals.join_sent(&call[0].ticket, call.len());
+        }
         let mut sent = batch.to_vec();
         for request in &mut sent {
-            if is_join(request) {
-                self.arrivals.join_sent(&request.ticket);
-            }
             let lease = self.by_the_stores_clock(request.ticket.lease);
             request.ticket = Arc::new(Ticket { lease, ..Ticket::clone(&request.ticket) });
         }
-        let replies =
+        let mut replies =
             self.carry(sent, true, |store, batch| async move { store.apply(&batch).await }).await?;
-        for (request, reply) in batch.iter().zip(&replies) {
-            if is_join(request) && matches!(reply, Ok(Standing::Waiting { .. } | Standing::Held(_)))
-            {
-                self.arrivals.join_answered(&request.ticket);
+
+        let mut answers = replies.iter_mut();
+        for call in batch.chunk_by(together) {
+            let mut is_queued = is_join(&call[0]);
+            for (request, reply) in call.iter().zip(&mut answers) {
+                is_queued &= matches!(reply, Ok(Standing::Waiting { .. } | Standing::Held(_)));
+                match reply {
+                    Ok(Standing::Waiting { recheck, place: Some(_) })
+                        if request.first_for.is_some() =>
+                    {
+                        *recheck = POLL.min(*recheck);
+                    }
+                    Ok(Standing::Waiting { .. }) => {}
+                    _ => self.link.asked_about(request.ticket.id),
+                }
+            }
+            if is_queued {
+                self.arrivals.join_answered(&call[0].ticket);
             }
         }
         Ok(replies)
@@ -204,13 +174,15 @@ impl Store for Network {
         for renewal in &mut sent {
             renewal.lease = self.by_the_stores_clock(renewal.lease);
         }
-        let replies =
-            self.carry(sent, true, |store, batch| async move { store.renew(&batch).await }).await?;
-        for (renewal, _) in
-            batch.iter().zip(&replies).filter(|(_, reply)| matches!(reply, Ok(true)))
-        {
-            self.arrivals.renewed(&renewal.ticket, sent_at);
-        }
+        let call = (sent, self.link.clone(), sent_at + trust(LEASE));
+        let replies = self.carry(call, true, |store, (batch, link, until)| async move {
+            let replies = store.renew(&batch).await?;
+            let holders = renewed(&batch, &replies).filter_map(|renewal| renewal.token);
+            holders.for_each(|token| link.renewed(token, until));
+            Ok(replies)
+        });
+        let replies = replies.await?;
+        renewed(batch, &replies).for_each(|it| self.arrivals.renewed(&it.ticket, sent_at));
         Ok(replies)
     }
 
@@ -246,4 +218,11 @@ impl Store for Network {
     async fn diagnose(&self) -> Result<(String, Vec<Finding>)> {
         self.store.diagnose().await
     }
+}
+
+fn renewed<'a>(
+    batch: &'a [Renewal],
+    replies: &[Result<bool>],
+) -> impl Iterator<Item = &'a Renewal> {
+    batch.iter().zip(replies).filter(|(_, reply)| matches!(reply, Ok(true))).map(|it| it.0)
 }
