@@ -36,7 +36,7 @@
 //! | hold a lock from one process to the next | [`Guard::detach`], [`Client::resume`] |
 //! | choose a leader | [`Client::election`] |
 //! | do work once for each key | [`Client::once`] |
-//! | lock, fence or run once in your own sqlx transaction | the `transaction` module |
+//! | lock, fence or run once in your own transaction | [`transaction`] |
 //! | block or compute under a lock, in an async program | [`Acquire::run_blocking`] |
 //! | do without a runtime | [`blocking::Client`] |
 //! | see who holds a lock, or break it | [`Client::status`], [`Client::break_lock`] |
@@ -50,7 +50,7 @@
 //! 1. **Unlocking before the commit.** The next holder then reads the old row. Begin and commit
 //!    the transaction inside [`Acquire::run`].
 //! 2. **A holder that is paused past its lease.** Another takes over, and the first wakes up and
-//!    writes. Only the database can refuse that, by the rising [`Token`]: call `Held::fence` first
+//!    writes. Only the database can refuse that, by the rising [`Token`]: call [`Held::fence`] first
 //!    in the transaction.
 //!
 //! # Stores
@@ -67,8 +67,8 @@
 //! | `postgres://`, `postgresql://` | `postgres` | also through PgBouncer |
 //! | `mysql://`, `mariadb://` | `mysql` | |
 //!
-//! `postgres`, `mysql` and `local` also bring the `transaction` module for PostgreSQL, MySQL and
-//! SQLite. The feature `metrics` reports to the [`metrics`](https://docs.rs/metrics) crate.
+//! `postgres`, `mysql` and `local` also let [`transaction`] take sqlx's transactions on PostgreSQL,
+//! MySQL and SQLite. The feature `metrics` reports to the [`metrics`](https://docs.rs/metrics) crate.
 
 #![cfg_attr(
     not(all(

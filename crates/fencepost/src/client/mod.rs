@@ -23,7 +23,8 @@ use crate::driver::Driver;
 pub struct Client(Arc<Driver>);
 
 impl Client {
-    /// Checks, in one round trip, that the store answers and would serve: for a readiness probe.
+    /// Checks, in one round trip, that the store answers and accepts the login: for a readiness
+    /// probe. Whether it would grant a lock is for [`diagnose`](Self::diagnose) to say.
     ///
     /// # Errors
     ///

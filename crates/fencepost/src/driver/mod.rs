@@ -35,7 +35,7 @@ use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::name::Name;
 use crate::base::request::LockRequest;
 use crate::base::ticket::Detached;
-pub(crate) use crate::base::timeout::{PATIENCE, within}; // SHIM
+use crate::base::timeout::{PATIENCE, within};
 use crate::store::Event;
 
 /// How long `close` waits for running work. With the releases, it fits the 30 seconds that

@@ -245,7 +245,7 @@ impl MultiHeld {
         self.get(name).map(Held::token)
     }
 
-    /// The names and their locks, in the order of their bytes. Fence them in this order too.
+    /// The names and their locks, in the order of their bytes. [`fence`](Self::fence) uses that order too.
     pub fn iter(&self) -> impl Iterator<Item = (&str, &Held)> {
         self.0.iter().map(|(name, held)| (name.as_str(), held))
     }

@@ -10,7 +10,6 @@ mod held_ticket;
 pub(crate) mod lock_all;
 pub(crate) mod mutex;
 pub(crate) mod owner;
-pub(crate) mod request;
 pub(crate) mod rwlock;
 pub(crate) mod semaphore;
 pub(crate) mod stamp;

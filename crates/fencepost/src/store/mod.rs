@@ -77,15 +77,11 @@ pub(crate) trait Store: Send + Sync + 'static {
         None
     }
 
-    /// Proves, in one round trip and without a write, that the server answers and would serve.
-    async fn ping(&self) -> Result<()> {
-        Ok(()) // PLACEHOLDER
-    }
+    /// Proves, in one round trip and without a write, that the server answers and lets us in.
+    async fn ping(&self) -> Result<()>;
 
     /// The time by the store's clock.
-    async fn time(&self) -> Result<SystemTime> {
-        Ok(SystemTime::now()) // PLACEHOLDER
-    }
+    async fn time(&self) -> Result<SystemTime>;
 
     /// Applies the requests as if one after another. A ticket has one request in flight at most.
     ///

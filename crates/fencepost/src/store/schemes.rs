@@ -32,24 +32,6 @@ macro_rules! backend {
     };
 }
 
-// SHIM
-macro_rules! eager {
-    ($connect:expr) => {
-        |url, context| {
-            let runtime = tokio::runtime::Handle::current();
-            let address = url.to_string();
-            let limit = crate::base::timeout::PATIENCE;
-            let connecting = move || {
-                runtime.block_on(crate::base::timeout::within(limit, $connect(url, context)))
-            };
-            std::thread::spawn(connecting)
-                .join()
-                .unwrap()
-                .map_err(|it| if it.is_outage() { it.noting(address) } else { it })
-        }
-    };
-}
-
 #[rustfmt::skip]
 const BACKENDS: &[Backend] = &[
     backend!("local", ["local"], super::sql::local::open),

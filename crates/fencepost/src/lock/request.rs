@@ -1,1 +1,0 @@
-pub(crate) use crate::base::wait::{Wait, unless_busy}; // SHIM
