@@ -9,24 +9,7 @@ use std::net::SocketAddr;
 pub use self::ensemble::Ensemble;
 pub use self::kazoo::kazoo;
 pub use self::server::Server;
-use crate::deployment::Recipe;
 use crate::tls::Certificates;
-
-/// The deployments that the behaviour suite runs on.
-pub fn recipes() -> Vec<Recipe> {
-    vec![
-        Recipe {
-            name: "zookeeper",
-            proxyable: true,
-            start: || Box::pin(async { Box::new(Server::launch(Options::new()).await) as _ }),
-        },
-        Recipe {
-            name: "zookeeper_ensemble",
-            proxyable: true,
-            start: || Box::pin(async { Box::new(Ensemble::launch(Options::new()).await) as _ }),
-        },
-    ]
-}
 
 /// The URL of these servers.
 pub fn url_of(addresses: &[SocketAddr]) -> String {

@@ -50,7 +50,7 @@ fn flash_sale_explains_a_store_that_cannot_work() {
 #[tokio::test]
 #[ignore = "needs redis-server: run scripts/test"]
 async fn flash_sale_on_redis() {
-    let redis = (testkit::redis::recipes()[0].start)().await;
+    let redis = testkit::stores::Store::named("redis").start().await;
     sells_exactly_1000_in_fair_shares(&[&redis.url()]);
 }
 
