@@ -3,7 +3,6 @@
 use std::net::SocketAddr;
 
 use async_trait::async_trait;
-use futures_util::future::BoxFuture;
 
 /// One or more servers that make up a store. Dropping it stops them.
 ///
@@ -31,16 +30,4 @@ pub trait Deployment: Send + Sync {
     /// Everything that the store holds for clients: keys, nodes, rows, watches, subscriptions.
     /// Each line contains the lock's name where there is one. Fixed bookkeeping is left out.
     async fn contents(&self) -> Vec<String>;
-}
-
-/// How to start one kind of deployment.
-#[derive(Clone, Copy)]
-pub struct Recipe {
-    /// Its name in test names, such as `redis` or `pgbouncer`.
-    pub name: &'static str,
-    /// Whether all of a client's traffic goes to the addresses in its URL. If it finds other
-    /// servers by itself, as with Sentinel and Cluster, a proxy cannot cut it off.
-    pub proxyable: bool,
-    /// Starts a fresh one, or panics with the name of the package that is missing.
-    pub start: fn() -> BoxFuture<'static, Box<dyn Deployment>>,
 }
