@@ -138,7 +138,7 @@ async fn postgres_checks_the_certificate() {
 #[tokio::test]
 #[ignore = "needs mariadb-server: run scripts/test"]
 async fn mysql_checks_the_certificate() {
-    let server = MySql::launch(Settings::quick().tls()).await;
+    let server = MySql::launch(Settings::quick().tls().set("ssl-ca", "../tls/ca.crt")).await;
     let modes = ["disabled", "required", "verify_identity"];
     checks_the_certificate(&server.url(), server.certificates(), "ssl-ca", modes).await;
     for strict in ["sslaccept=strict", "tls=true", r#"ssl={"rejectUnauthorized":true}"#] {
@@ -164,6 +164,9 @@ async fn takes_odd_certificates(database: Database, checked: &str) {
         let issued = authority.issue_odd(oddity);
         fs::write(tls.join("server.crt"), fs::read(&issued.cert).unwrap()).unwrap();
         fs::write(tls.join("server.key"), fs::read(&issued.key).unwrap()).unwrap();
+        // MySQL checks its own certificate against these.
+        let authorities = [&issued.root, &issued.cert].map(|file| fs::read(file).unwrap());
+        fs::write(tls.join("ca.crt"), authorities.concat()).unwrap();
         admin.execute(reload).await;
         let checked = format!("?{checked}={}", issued.root.display());
         let in_full = format!("{named}{checked}");

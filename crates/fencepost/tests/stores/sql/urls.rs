@@ -234,8 +234,10 @@ async fn postgres_finds_the_one_primary_among_several_hosts() {
     })
     .await;
     standby.promote().await;
-    let both = Client::connect(url(&[first, second])).await;
-    assert_fails(both, ErrorKind::Unreachable, "both take writes");
+    // A client waits only a second for the slower of the two.
+    let refusal = || async { Client::connect(url(&[first, second])).await.err() };
+    let both = wait::until_some("both answer in time", refusal).await;
+    crate::steps::assert_error(&both, ErrorKind::Unreachable, "both take writes");
     primary.stop().await;
     guard.release().await.unwrap();
     assert!(replica.rows(copied).await.is_empty());
