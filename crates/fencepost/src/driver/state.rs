@@ -52,6 +52,8 @@ pub(super) struct TicketState {
     failures: u8,
     /// Its holder has let go, so no work runs under it any more.
     released: bool,
+    /// No leave is sent before this, since work may still run under permits that are not lost.
+    leave_at: Moment,
     /// The first of the tickets to which it may have moved.
     detached_as: Option<Box<Ticket>>,
     /// Who waits to hear that the leave, downgrade or detach is done.
@@ -160,6 +162,7 @@ impl TicketState {
             granted_at: Moment::NEVER,
             failures: 0,
             released: ack.is_some(),
+            leave_at: Moment::ZERO,
             detached_as: None,
             ack,
         }
@@ -209,7 +212,8 @@ impl TicketState {
     /// When it next needs a request sent.
     pub(super) fn work_at(&self) -> Moment {
         match self.phase {
-            Phase::Joining { .. } | Phase::Leaving { .. } | Phase::Detaching => Moment::ZERO,
+            Phase::Joining { .. } | Phase::Detaching => Moment::ZERO,
+            Phase::Leaving { .. } => self.leave_at,
             Phase::Held { downgrade: true, .. } => Moment::ZERO,
             Phase::Waiting { poll_at, .. } => poll_at,
             Phase::Granted | Phase::Held { .. } | Phase::Detached | Phase::Done => Moment::NEVER,
@@ -347,6 +351,11 @@ impl TicketState {
         if self.is_done() {
             self.acknowledge(Ok(()));
         }
+    }
+
+    /// Frees the permits that were kept for a lost holder to stop in.
+    pub(super) fn leave_now(&mut self) {
+        self.leave_at = Moment::ZERO;
     }
 
     pub(super) fn downgrade(&mut self, ack: Ack, now: Moment) {

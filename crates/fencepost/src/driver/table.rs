@@ -69,6 +69,7 @@ impl TicketTable {
     pub(super) fn leave(&mut self, watch: &TicketWatch, ack: Ack, now: Moment) {
         // If it was revoked, its place need not be kept now that its holder has stopped.
         if let Some(id) = watch.removed_id() {
+            self.update(watch.key(), now, TicketState::leave_now);
             let ticket = watch.request.ticket(id.revoked(), self.shared.lease);
             self.remove(ticket, watch.request.permits as usize, None, now);
             return drop(ack.send(Err(watch.error(Ending::Removed))));
@@ -104,6 +105,7 @@ impl TicketTable {
         self.update_all(now, |entry| {
             if !entry.holds() {
                 entry.abandon(Ending::Closed, now);
+                entry.leave_now();
             }
         });
     }

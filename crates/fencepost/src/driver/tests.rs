@@ -248,3 +248,17 @@ async fn a_release_reports_a_loss_that_the_driver_has_already_tidied_up() {
     sleep(ROUND_TRIP).await;
     assert_eq!(client.driver().leave(&watch).wait().await.unwrap_err().kind(), ErrorKind::Lost);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_broken_holder_keeps_all_its_permits_until_it_has_stopped() {
+    let client = Client::connect("memory:").await.unwrap();
+    let permits = client.semaphore("a", 3);
+    let guard = permits.acquire_many(3).await.unwrap();
+    client.break_lock("a", guard.token()).await.unwrap().unwrap();
+    guard.lost().await;
+    sleep(ROUND_TRIP).await;
+    assert!(permits.try_acquire().await.unwrap().is_none());
+    drop(guard);
+    sleep(ROUND_TRIP).await;
+    assert!(permits.try_acquire_many(3).await.unwrap().is_some());
+}

@@ -224,6 +224,10 @@ impl TicketState {
         if let Some(caller) = self.caller.as_ref().filter(|_| self.holds()) {
             caller.watch.set_removed(self.first().id);
         }
+        // The store keeps the place of a broken permit, and the others must keep theirs as long.
+        if matches!(self.phase, Phase::Held { .. }) && self.tickets.len() > 1 {
+            self.leave_at = self.deadline();
+        }
         self.lose(Ending::Removed, now)
     }
 

@@ -460,5 +460,7 @@ async fn permits_share_a_batch_and_hold_only_when_all_are_granted() {
 
     rig.event(Event::Gone(FIRST.plus(1)));
     assert_eq!(outcome(&watch), Some(Err(ErrorKind::Lost)));
+    assert!(rig.is_idle());
+    rig.pass(9 * SECOND).await;
     assert_eq!(rig.request(Op::Leave).batch.len(), 3);
 }
