@@ -388,7 +388,8 @@ impl TicketState {
     /// A holder is told. A waiter has lost only its place.
     fn lose(&mut self, ending: Ending, now: Moment) -> FollowUp {
         let resumes = self.caller.as_ref().is_some_and(|caller| caller.resumes.is_some());
-        if self.holds() || resumes {
+        // A resume that lapses has learnt nothing: the lock may still be detached.
+        if self.holds() || (resumes && matches!(ending, Ending::Removed)) {
             self.abandon(ending, now);
         } else if self.waits() {
             return self.start_leaving(now).map_or(FollowUp::None, FollowUp::Requeue);

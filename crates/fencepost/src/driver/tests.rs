@@ -27,6 +27,7 @@ use crate::store::{
 use crate::{Client, MemoryStore, Owner};
 
 const ROUND_TRIP: Duration = Duration::from_millis(100);
+const HOUR: Duration = Duration::from_secs(3600);
 
 /// A store that is slow to answer, and loses the reply to its first eviction.
 struct Distant {
@@ -261,4 +262,16 @@ async fn a_broken_holder_keeps_all_its_permits_until_it_has_stopped() {
     drop(guard);
     sleep(ROUND_TRIP).await;
     assert!(permits.try_acquire_many(3).await.unwrap().is_some());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_resume_that_outlasts_its_lease_does_not_call_the_lock_lost() {
+    let memory = MemoryStore::new();
+    let client = Client::connect(memory.url()).await.unwrap();
+    let handle = client.mutex("a").lock().await.unwrap().detach(HOUR).await.unwrap();
+    let open = |url, context| Ok(Arc::new(Distant::new(url, context, HOUR)) as Arc<dyn Store>);
+    let builder = Client::builder(memory.url()).lease(Duration::from_secs(1));
+    let cut_off = builder.open_with(Identity::new().unwrap(), open).unwrap();
+    assert_eq!(cut_off.resume(&handle).await.unwrap_err().kind(), ErrorKind::Unreachable);
+    client.release(&handle).await.unwrap();
 }

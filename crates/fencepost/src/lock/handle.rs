@@ -126,7 +126,7 @@ impl Client {
     ///
     /// [`Lost`](ErrorKind::Lost) if its time was up, or it was resumed, released or broken.
     /// [`Invalid`](ErrorKind::Invalid) if it is from another kind of store or another namespace.
-    /// After [`Unreachable`](ErrorKind::Unreachable), the lock is still detached or is released.
+    /// After any other error, the lock is still detached or is released.
     ///
     /// # Cancel safety
     ///
