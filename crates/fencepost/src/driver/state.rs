@@ -406,7 +406,9 @@ impl TicketState {
             Phase::Done
         } else {
             let stored = !matches!(self.phase, Phase::Joining { .. });
-            Phase::Leaving { give_up_at: self.terms.expired_by(now), stored }
+            // If it has moved, nobody has its handle, and it outlasts our own lease.
+            let moved_until = self.detached_as.as_ref().map_or(now, |to| now + to.lease);
+            Phase::Leaving { give_up_at: self.terms.expired_by(now).max(moved_until), stored }
         };
         self.caller.take()
     }

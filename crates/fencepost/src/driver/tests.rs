@@ -275,3 +275,18 @@ async fn a_resume_that_outlasts_its_lease_does_not_call_the_lock_lost() {
     assert_eq!(cut_off.resume(&handle).await.unwrap_err().kind(), ErrorKind::Unreachable);
     client.release(&handle).await.unwrap();
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_detach_that_was_given_up_is_taken_back_after_a_long_outage() {
+    let memory = MemoryStore::new();
+    let client = Client::connect(memory.url()).await.unwrap();
+    let mut detaching = Box::pin(client.mutex("a").lock().await.unwrap().detach(HOUR));
+    assert!(poll!(&mut detaching).is_pending());
+    sleep(ROUND_TRIP).await;
+    memory.set_reachable(false);
+    drop(detaching);
+    sleep(2 * client.lease()).await;
+    memory.set_reachable(true);
+    sleep(PATIENCE).await;
+    assert!(client.mutex("a").try_lock().await.unwrap().is_some());
+}

@@ -80,7 +80,8 @@ impl Guard {
     ///
     /// [`Invalid`](ErrorKind::Invalid) where [`Client::check_detachable`] says so, or if an
     /// [`Owner`](crate::Owner) has other guards of the lock. Otherwise as
-    /// [`release`](Self::release). After any error this guard is released.
+    /// [`release`](Self::release). After any error this guard is released. If the store cannot be
+    /// told of that before the client ends, the lock may stay for `duration`.
     ///
     /// # Cancel safety
     ///
