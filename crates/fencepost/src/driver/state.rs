@@ -105,8 +105,11 @@ enum Phase {
         ends_at: Moment,
         downgrade: bool,
     },
-    /// On its way to a detached id, and so no longer renewed.
-    Detaching,
+    /// On its way to a detached id, and so no longer renewed. A downgrade that is still
+    /// owed goes first, since a move keeps the ticket's kind.
+    Detaching {
+        downgrade: bool,
+    },
     /// It has arrived, and is kept only until the caller has its handle.
     Detached,
     /// `stored`: the store is known to have taken the ticket.
@@ -189,7 +192,7 @@ impl TicketState {
     }
 
     pub(super) fn holds(&self) -> bool {
-        matches!(self.phase, Phase::Held { .. } | Phase::Detaching | Phase::Detached)
+        matches!(self.phase, Phase::Held { .. } | Phase::Detaching { .. } | Phase::Detached)
     }
 
     pub(super) fn is_done(&self) -> bool {
@@ -212,7 +215,7 @@ impl TicketState {
     /// When it next needs a request sent.
     pub(super) fn work_at(&self) -> Moment {
         match self.phase {
-            Phase::Joining { .. } | Phase::Detaching => Moment::ZERO,
+            Phase::Joining { .. } | Phase::Detaching { .. } => Moment::ZERO,
             Phase::Leaving { .. } => self.leave_at,
             Phase::Held { downgrade: true, .. } => Moment::ZERO,
             Phase::Waiting { poll_at, .. } => poll_at,
@@ -289,7 +292,7 @@ impl TicketState {
             (Phase::Joining { .. }, Some(from), _) => {
                 return batch.extend(moves(from.id, &from.tokens, tickets));
             }
-            (Phase::Detaching, _, Some(to)) => {
+            (Phase::Detaching { downgrade: false }, _, Some(to)) => {
                 let to = Ticket::clone(to).run_of(self.tickets.len());
                 return batch.extend(moves(self.first().id, &self.tokens(), to));
             }
@@ -298,7 +301,7 @@ impl TicketState {
                 self.phase = Phase::Waiting { poll_at: Moment::NEVER, place };
                 Op::Poll
             }
-            (Phase::Held { .. }, ..) => Op::Downgrade,
+            (Phase::Held { .. } | Phase::Detaching { downgrade: true }, ..) => Op::Downgrade,
             (Phase::Leaving { .. }, ..) => Op::Leave,
             _ => return,
         };
@@ -371,7 +374,10 @@ impl TicketState {
         if let Err(error) = watch.detach(self.tokens()) {
             return drop(ack.send(Err(error)));
         }
-        (self.phase, self.detached_as) = (Phase::Detaching, Some(to));
+        // A writer that still waits for its downgrade has no rights left to give up.
+        self.acknowledge(Ok(()));
+        let downgrade = matches!(self.phase, Phase::Held { downgrade: true, .. });
+        (self.phase, self.detached_as) = (Phase::Detaching { downgrade }, Some(to));
         self.await_answer(ack, now);
     }
 

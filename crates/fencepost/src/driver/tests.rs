@@ -290,3 +290,15 @@ async fn a_detach_that_was_given_up_is_taken_back_after_a_long_outage() {
     sleep(PATIENCE).await;
     assert!(client.mutex("a").try_lock().await.unwrap().is_some());
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_reader_is_detached_as_one_when_its_downgrade_has_not_been_sent() {
+    let (lock, owner) = (Client::connect("memory:").await.unwrap().rwlock("a"), Owner::new());
+    let writer = lock.write().owner(&owner).await.unwrap();
+    let reader = lock.read().owner(&owner).await.unwrap();
+    let mut release = pin!(writer.release());
+    assert!(poll!(&mut release).is_pending());
+    let _handle = reader.detach(HOUR).await.unwrap();
+    release.await.unwrap();
+    assert!(lock.try_read().await.unwrap().is_some());
+}

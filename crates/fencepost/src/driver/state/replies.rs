@@ -62,9 +62,12 @@ impl TicketState {
                 }
             }
             (_, _, Standing::Gone | Standing::Left | Standing::Busy) => return self.removed(now),
-            (Phase::Detaching, Op::Move { .. }, Standing::Held(_)) => {
+            (Phase::Detaching { .. }, Op::Move { .. }, Standing::Held(_)) => {
                 self.phase = Phase::Detached;
                 self.acknowledge(Ok(()));
+            }
+            (Phase::Detaching { .. }, Op::Downgrade, _) => {
+                self.phase = Phase::Detaching { downgrade: false };
             }
             (Phase::Held { ends_at, .. }, Op::Downgrade, _) => {
                 self.phase = Phase::Held { ends_at, downgrade: false };
@@ -85,7 +88,7 @@ impl TicketState {
                 self.phase = Phase::Waiting { poll_at: poll_at.min(due), place };
             }
             // The grant's event has overtaken this reply.
-            (Phase::Granted | Phase::Held { .. } | Phase::Detaching, ..) => {}
+            (Phase::Granted | Phase::Held { .. } | Phase::Detaching { .. }, ..) => {}
         }
         FollowUp::None
     }
@@ -117,7 +120,7 @@ impl TicketState {
         let persists = !error.is_outage() || self.failures >= ATTEMPTS;
         match self.phase {
             Phase::Leaving { stored: false, .. } if !error.is_outage() => self.finish(Err(error)),
-            Phase::Leaving { .. } | Phase::Held { .. } | Phase::Detaching if persists => {
+            Phase::Leaving { .. } | Phase::Held { .. } | Phase::Detaching { .. } if persists => {
                 self.acknowledge(Err(error));
             }
             Phase::Joining { .. } | Phase::Waiting { .. } => {
@@ -186,7 +189,7 @@ impl TicketState {
 
     pub(in crate::driver) fn reported_gone(&mut self, now: Moment) -> FollowUp {
         match self.phase {
-            Phase::Detaching | Phase::Detached => FollowUp::None,
+            Phase::Detaching { .. } | Phase::Detached => FollowUp::None,
             _ => self.removed(now),
         }
     }
