@@ -84,10 +84,12 @@ impl SessionManager {
 
     /// Waits until the server has closed the session.
     pub(super) async fn close(&self) {
-        if let Some(closed) = self.shared.close().map(|session| session.lost()) {
+        let closed = self.shared.close().map(|session| session.lost());
+        // First, since an outcome that nobody waited for would keep the session open.
+        self.opening.lock().await.shutdown().await;
+        if let Some(closed) = closed {
             closed.await;
         }
-        self.opening.lock().await.shutdown().await;
     }
 }
 
