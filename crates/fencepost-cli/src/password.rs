@@ -29,6 +29,12 @@ impl PasswordFile {
         Ok(Self { path, latest: Arc::new(Mutex::new(password)) })
     }
 
+    /// Whether it starts or ends with a space, which is more often pasted along than meant.
+    pub(crate) fn has_outer_space(&self) -> bool {
+        let latest = self.latest.lock().unwrap_or_else(PoisonError::into_inner);
+        latest.trim() != *latest
+    }
+
     /// Reads it again. While it is being replaced, and is missing or empty, the last one stands.
     pub(crate) async fn current(self) -> String {
         // A slow disk must not delay the renewals on this thread.
@@ -57,15 +63,14 @@ fn read(path: &Path) -> io::Result<String> {
 
 /// Spaces are kept, since a password may have them.
 fn parse(text: &str) -> Result<&str, &'static str> {
-    let line = text.trim_start_matches('\u{feff}').trim_matches(['\r', '\n']);
-    if line.trim().is_empty() {
-        Err("it is empty")
-    } else if line.contains(['\r', '\n']) {
-        Err("it has several lines, and must hold only the password")
-    } else if line.contains(char::is_control) {
-        Err("it has a tab or another control character; save only the password, as UTF-8")
-    } else {
-        Ok(line)
+    let lines = text.trim_start_matches('\u{feff}').split(['\r', '\n']);
+    match lines.filter(|line| !line.trim().is_empty()).collect::<Vec<_>>()[..] {
+        [] => Err("it is empty"),
+        [line] if line.contains(char::is_control) => {
+            Err("it has a tab or another control character; save only the password, as UTF-8")
+        }
+        [line] => Ok(line),
+        _ => Err("it has several lines, and must hold only the password"),
     }
 }
 
@@ -74,8 +79,8 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_line_ends_and_a_byte_order_mark_are_dropped() {
-        for text in [" p#ss ", " p#ss \n", " p#ss \r\n\r\n", "\u{feff} p#ss \r", "\n p#ss "] {
+    fn only_blank_lines_and_a_byte_order_mark_are_dropped() {
+        for text in [" p#ss ", " p#ss \n", " p#ss \r\n\r\n", "\u{feff} p#ss \r", "\n p#ss \n  \n"] {
             assert_eq!(parse(text), Ok(" p#ss "), "{text:?}");
         }
     }

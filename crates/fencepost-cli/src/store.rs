@@ -101,8 +101,14 @@ impl Store {
         builder.connect_lazy().map_err(|error| self.explain(error))
     }
 
-    /// Adds the settings file to a failure to connect, since nobody has it in mind by then.
+    /// Names the file that may be behind a failure to connect, since nobody has it in mind by then.
     pub(crate) fn explain(&self, error: fencepost::Error) -> Failure {
+        if error.kind() == ErrorKind::Refused
+            && self.password.as_ref().is_some_and(PasswordFile::has_outer_space)
+        {
+            return Failure::from(error)
+                .adding("; the password in its file has a space at one end");
+        }
         let mut sources = vec![Setting::source_of(&self.url)];
         if error.kind() == ErrorKind::Invalid {
             sources.extend([Setting::source_of(&self.namespace), Setting::source_of(&self.lease)]);

@@ -119,6 +119,6 @@ async fn a_password_file_is_read_again_while_the_lock_stays_held() {
     server.run(&["CLIENT", "KILL", "USER", "app"]).await;
     let said = holder.finish().exits(0).stderr;
     assert!(!said.contains("hunter2") && !said.contains("not released"), "{said}");
-    host.write("secret", "wrong");
-    host.call("run x -w 1m --password-file secret true").exits(77);
+    host.write("secret", "hunter2-new ");
+    host.call("run x -w 1m --password-file secret true").exits(77).says("has a space");
 }
