@@ -3,6 +3,7 @@
 mod breaking;
 mod local;
 mod locks;
+mod newer;
 mod once;
 mod site;
 
@@ -38,6 +39,7 @@ fn upgrade_with_breaks_on(url: &str, url_for_breaks: &str) {
     locks::tokens_rise(&Site::new(url), Version::Old, 0);
     thread::scope(|scope| {
         scope.spawn(|| breaking::no_successor_starts_beside_a_broken_holder(url_for_breaks));
+        scope.spawn(|| newer::check(url));
         for (one, other) in [(Version::Old, Version::New), (Version::New, Version::Old)] {
             scope.spawn(move || CHECKS.iter().for_each(|check| check(&Site::new(url), one, other)));
         }
