@@ -20,7 +20,7 @@ local function limit_of(kind)
   return tonumber(kind:sub(2))
 end
 
--- As TicketId::is_detached: the second bit of the id's second half.
+-- As TicketId::DETACHED: the second bit of the id's second half.
 local function is_detached(id)
   return tonumber(id:sub(17, 17), 16) % 8 >= 4
 end
