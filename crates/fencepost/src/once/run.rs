@@ -55,6 +55,8 @@ impl ActiveRun {
     ) -> Result<(Box<Self>, Result<RecordReply>)> {
         let interrupted = over.filter(|seen| !seen.body.is_finished());
         job.fingerprint = job.fingerprint.or_else(|| interrupted?.body.fingerprint().cloned());
+        // With no period of its own, this run stands for the interrupted one, and not for a later one.
+        let next_due = next_due.or_else(|| interrupted?.body.due_ms);
         let (key, fingerprint) = (&job.record.key, job.fingerprint.clone());
         let body =
             RecordBody::started(key, fingerprint, guard.token(), job.result_keep(), next_due);

@@ -86,6 +86,15 @@ async fn an_interruption_is_refused_and_keeps_the_schedule_however_it_is_settled
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_caller_with_no_period_settles_only_the_period_that_was_interrupted() {
+    let cron = Cron::new().await;
+    drop(claim(cron.at(0).await).await);
+    let plain = cron.at(20).await.job().unwrap().record.client.once("job", "k");
+    offer(&plain.if_interrupted(IfInterrupted::Retry), "a").await.unwrap();
+    assert_eq!(cron.runs(&[60, 61, 120], 0).await, [60, 120]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn forgetting_starts_the_schedule_anew() {
     let cron = Cron::new().await;
     assert_eq!(cron.runs(&[0], 0).await, [0]);
