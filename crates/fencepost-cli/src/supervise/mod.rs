@@ -202,6 +202,14 @@ impl Supervisor<'_> {
             }
             let running = status.is_none().then_some(self.job.group);
             orphans::reap_all_but(&Vec::from_iter(running.into_iter().chain([self.watchdog.id()])));
+            // A signal that we have not heard yet may be why it ended. After a stop of ours, the
+            // timer wakes us before the signal does.
+            if status.is_some()
+                && let Some(signal) = self.signals.pending().await
+            {
+                self.relay(signal);
+                continue;
+            }
             if let Some(status) = status.filter(|status| self.is_over(*status)) {
                 // Looked at again, since the watchdog's TERM may be why it ended.
                 let held = held.and(self.extend());

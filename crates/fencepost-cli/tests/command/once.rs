@@ -2,7 +2,7 @@
 
 use rustix::process::Signal;
 
-use crate::host::{Host, state_of, until};
+use crate::host::{Host, send, state_of, until};
 
 #[test]
 fn ten_callers_at_once_run_the_command_one_time() {
@@ -148,6 +148,31 @@ fn a_run_that_was_told_to_stop_is_interrupted_whatever_it_exits_with() {
         running.signal(signal);
         running.wait().exits(code);
         host.call("once day -- echo ran").exits(0).prints("ran\n").says("stopped midway");
+    }
+}
+
+#[test]
+fn a_term_to_every_process_interrupts_a_run_while_we_are_stopped() {
+    let host = Host::new();
+    host.write("job", "trap 'exit 0' TERM; echo $$ > $1; while :; do sleep 0.02; done");
+    // Whether the timer or the signal wakes us is chance, so there are several.
+    let keys = ["a", "b", "c", "d"];
+    let runs = keys.map(|key| {
+        let running = host.start(&format!("once {key} --lease 5m -- sh job {key}"));
+        let command = host.pid_in(key);
+        running.signal(Signal::STOP);
+        until("fencepost has stopped", || state_of(running.id()) == Some('T'));
+        running.signal(Signal::TERM);
+        send(command, Signal::TERM);
+        until("the command has ended", || state_of(command) == Some('Z'));
+        running
+    });
+    // The supervisor's timer lasts a second at most.
+    std::thread::sleep(std::time::Duration::from_millis(1100));
+    for (key, running) in keys.into_iter().zip(runs) {
+        running.signal(Signal::CONT);
+        running.wait().exits(143);
+        assert_eq!(host.status(&format!("--once {key}"))["state"], "interrupted");
     }
 }
 
