@@ -10,7 +10,7 @@ use super::key::Key;
 use super::schedule::Schedule;
 use crate::base::error::Result;
 use crate::lock::guard::Guard;
-use crate::store::{Extent, RecordReply};
+use crate::store::{self, Extent, RecordReply};
 
 /// What the store knows about a key, from [`Once::record`].
 #[derive(Clone, Debug)]
@@ -108,7 +108,8 @@ impl Once {
 
     /// Removes the key's record, so that the next caller runs the work afresh, and says whether
     /// there was one. It waits for a run that is under way, as long as [`timeout`](Self::timeout)
-    /// allows. A [periodic](Self::every) key's schedule starts anew, and its history stays.
+    /// allows. A [periodic](Self::every) key's schedule starts anew, unless its last run was
+    /// interrupted, and its history stays.
     ///
     /// # Cancel safety
     ///
@@ -116,12 +117,10 @@ impl Once {
     pub async fn forget(&self) -> Result<bool> {
         let job = self.job()?;
         let guard = job.lock(self.wait()).await?;
-        let schedule = job.record.beside(Schedule::SUFFIX);
-        let (outcome, unscheduled) =
-            tokio::join!(remove(&job.record, &guard), remove(&schedule, &guard));
+        let outcome = remove_with_schedule(&job.record, &guard).await;
         // A lock that is left over goes with its lease.
         let _ = guard.release().await;
-        unscheduled.and(outcome)
+        outcome
     }
 }
 
@@ -153,10 +152,20 @@ async fn is_holding(handle: &RecordHandle, token: i64) -> Result<bool> {
     Ok(queue.holders.iter().any(|holder| holder.token.map(i64::from) == Some(token)))
 }
 
-/// Does not decode the record, so that a damaged one can be removed too.
-async fn remove(handle: &RecordHandle, guard: &Guard) -> Result<bool> {
-    let mut found = handle.read_raw().await?;
-    let existed = found.is_some();
+/// Settling an interrupted run must not move the periods, or the next one could be skipped.
+async fn remove_with_schedule(handle: &RecordHandle, guard: &Guard) -> Result<bool> {
+    let removed = remove(handle, guard).await?;
+    let existed = removed.is_some();
+    if !matches!(handle.decode(removed), Ok(Some(seen)) if !seen.body.is_finished()) {
+        remove(&handle.beside(Schedule::SUFFIX), guard).await?;
+    }
+    Ok(existed)
+}
+
+/// Gives what was there. It does not decode that, so that a damaged record can be removed too.
+async fn remove(handle: &RecordHandle, guard: &Guard) -> Result<Option<store::Record>> {
+    let first = handle.read_raw().await?;
+    let mut found = first.clone();
     while let Some(record) = found {
         guard.check()?;
         found = match handle.swap(Some(record.version), None).await? {
@@ -164,5 +173,5 @@ async fn remove(handle: &RecordHandle, guard: &Guard) -> Result<bool> {
             RecordReply::Found(record) => record,
         };
     }
-    Ok(existed)
+    Ok(first)
 }

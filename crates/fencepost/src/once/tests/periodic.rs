@@ -103,6 +103,14 @@ async fn forgetting_starts_the_schedule_anew() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn forgetting_an_interrupted_run_keeps_the_schedule() {
+    let cron = Cron::new().await;
+    drop(claim(cron.at(0).await).await);
+    assert!(cron.at(20).await.forget().await.unwrap());
+    assert_eq!(cron.runs(&[20, 21, 60], 0).await, [20, 60]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_fingerprint_binds_only_its_own_period() {
     let cron = Cron::new().await;
     offer(&cron.at(0).await.fingerprint(&1), "a").await.unwrap();
