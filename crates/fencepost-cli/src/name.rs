@@ -3,11 +3,20 @@
 //! The library takes any text. Here a name has come through a shell, and maybe out of a file with
 //! CRLF line ends on one host only.
 
-use crate::escape::quoted;
+use crate::escape::{may_hold_password, quoted};
 use crate::exit::Failure;
+use crate::store::is_server_url;
 
-/// Refuses a lock name or a key that looks like another. `what` says which it is.
+/// Refuses a lock name or a key that looks like another, or has a password. `what` says which it is.
 pub(crate) fn check(what: &str, name: &str) -> Result<(), Failure> {
+    if is_server_url(name)
+        && name.split_once("://").is_some_and(|(_, rest)| may_hold_password(rest))
+    {
+        return Err(Failure::usage(format!(
+            "the {what} is a URL with a password, which status and logs would show: give the \
+             store with --store, and leave the password out of the {what}"
+        )));
+    }
     let at_an_end = [name.chars().next(), name.chars().next_back()].into_iter().flatten();
     let stray = at_an_end
         .filter(|one| one.is_whitespace() || is_invisible(*one))

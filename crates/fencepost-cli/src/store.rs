@@ -168,7 +168,7 @@ fn given<T: PartialEq>(
     Setting::of(value, if is_variable { variable } else { flag })
 }
 
-fn is_server_url(word: &str) -> bool {
+pub(crate) fn is_server_url(word: &str) -> bool {
     let scheme = word.trim().split_once("://").unwrap_or_default().0.to_ascii_lowercase();
     SERVER_SCHEMES.iter().any(|known| scheme.starts_with(known))
 }

@@ -150,6 +150,9 @@ fn no_output_shows_a_password() {
     let misplaced = [
         "URL run x -- true",
         "run x URL -- true",
+        "run URL -v --store local:store -- true",
+        "acquire URL --for 1m -v --store local:store",
+        "once URL --store local:store -- fencepost status --store local:store",
         "run x --stor=URL -- true",
         "run x --lease URL -- true",
         "run x -E URL -- true",
