@@ -52,8 +52,8 @@ pub(super) struct Once {
 
     /// Give one success in each period of this length, by the store's clock
     ///
-    /// The first success starts the periods. A caller that is up to a tenth of one early counts as
-    /// due.
+    /// The first run starts the periods, even if it fails. A caller that is up to a tenth of one
+    /// early counts as due. A new length applies from the next due time, or after --forget.
     #[arg(long, value_name = "DURATION")]
     #[arg(value_parser = duration::parse, allow_negative_numbers = true)]
     every: Option<Duration>,
