@@ -50,6 +50,7 @@ impl Acquire {
         Caller::with(store, &self.wait, &self.name, command, async |caller| {
             let client = caller.client.clone();
             client.check_detachable()?;
+            self.lock.acquire(&client, &self.name, None).validate()?;
             let turn = async |left| self.lock.acquire(&client, &self.name, left).await;
             let guard = caller.wait(&self.name, self.lock.demand(), turn).await?;
             let handle = guard.detach(self.duration).await?;

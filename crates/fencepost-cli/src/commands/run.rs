@@ -83,6 +83,7 @@ impl Run {
         Caller::with(store, &self.wait, name, Some(work.name.clone()), async |caller| {
             caller.ignores_hangup = self.service;
             let client = caller.client.clone();
+            self.lock.acquire(&client, name, None).validate()?;
             let turn = async |left| self.lock.acquire(&client, name, left).await;
             let guard = caller.wait(name, self.lock.demand(), turn).await?;
             let signals = &mut caller.signals;

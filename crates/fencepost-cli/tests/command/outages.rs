@@ -20,6 +20,16 @@ fn with_no_timeout_a_store_that_is_silent_from_the_start_gives_69() {
     assert!(!said.contains("waiting"), "{said}");
 }
 
+#[test]
+fn bad_input_gives_2_although_the_store_is_silent() {
+    let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let host = Host::on(&format!("redis://{}", silent.local_addr().unwrap()));
+    for call in ["run '' true", "acquire '' --for 1m", "once '' -- true"] {
+        host.call(call).exits(2).says("empty");
+    }
+    host.call("run x --limit 2 --permits 3 true").exits(2).says("3 permits");
+}
+
 #[tokio::test]
 #[ignore = "needs redis-server: run scripts/test"]
 async fn a_timeout_covers_a_store_that_is_down_at_the_start() {

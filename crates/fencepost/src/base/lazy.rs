@@ -23,6 +23,11 @@ impl<S, T> Lazy<S, T> {
         self.settings.as_mut().map(change);
     }
 
+    /// `None` once the future has been polled.
+    pub(crate) fn settings(&self) -> Option<&S> {
+        self.settings.as_ref()
+    }
+
     /// Pending for ever once it has been ready.
     pub(crate) fn poll<F>(
         &mut self,

@@ -105,6 +105,11 @@ impl Acquire {
 
     option_setters!();
 
+    /// Fails as awaiting it would if the name or an option is bad, but sends nothing.
+    pub fn validate(&self) -> Result<()> {
+        self.0.settings().map_or(Ok(()), |it| it.request.as_ref().map_err(Error::clone)?.check())
+    }
+
     /// Takes the lock, runs `work`, and releases the lock afterwards.
     ///
     /// If the lock is lost meanwhile, `work` is dropped where it waits, and the error is
