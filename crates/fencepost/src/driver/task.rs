@@ -27,6 +27,8 @@ use crate::store::{Event, Renewal, Request, Standing};
 /// The runtime's timers stand still while the machine is suspended, and our clock does not. This
 /// bounds how long a loss goes unannounced after a resume.
 const LONGEST_SLEEP: Duration = Duration::from_millis(250);
+/// A client that nobody uses must not keep its thread, and redial a dead store, for a lease of hours.
+const LONGEST_CLOSING: Duration = Duration::from_secs(60);
 /// Commands or events taken in one turn, so that a flood of either cannot starve renewals.
 const PER_TURN: usize = 1024;
 /// The first command cuts the first yield short, and the others leave time for other threads.
@@ -141,7 +143,8 @@ pub(super) async fn run(
         new_commands.drain(..).for_each(|command| task.obey(command, now));
         task.tickets.tick(now);
         // After a lease, the store frees whatever is left by itself.
-        if task.is_closing() && now >= *give_up_at.get_or_insert(now + shared.lease_in_force()) {
+        let last_attempt = || now + shared.lease_in_force().min(LONGEST_CLOSING);
+        if task.is_closing() && now >= *give_up_at.get_or_insert_with(last_attempt) {
             break;
         }
         while let Some(call) = task.next_call(now) {

@@ -302,3 +302,17 @@ async fn a_reader_is_detached_as_one_when_its_downgrade_has_not_been_sent() {
     release.await.unwrap();
     assert!(lock.try_read().await.unwrap().is_some());
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_dropped_client_gives_up_on_a_dead_store_long_before_a_long_lease_ends() {
+    let memory = MemoryStore::new();
+    let client = Client::builder(memory.url()).lease(HOUR).connect().await.unwrap();
+    let guard = client.mutex("a").lock().await.unwrap();
+    let driver = Arc::downgrade(&client.driver().shared);
+    memory.set_reachable(false);
+    drop((guard, client));
+    sleep(HOUR / 120).await;
+    assert!(driver.upgrade().is_some());
+    sleep(HOUR / 60).await;
+    assert!(driver.upgrade().is_none());
+}

@@ -4,6 +4,7 @@ use std::pin::pin;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use backon::BackoffBuilder;
 use redis::{Pipeline, Value};
 use tokio::time::{Instant, sleep, timeout};
 
@@ -16,12 +17,14 @@ use super::topology::{Shard, Topology};
 use super::{keys, sentinel};
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::sync::lock;
-use crate::base::timeout::{PATIENCE, within};
+use crate::base::timeout::{PATIENCE, backoff, within};
 
 /// A primary that was replaced by hand shows no symptom, so the question is asked regularly.
 const PERIOD: Duration = Duration::from_secs(1);
 /// The least time between two questions, however many requests fail.
 const REST: Duration = Duration::from_millis(50);
+/// What is added to it while nobody answers, since each question then dials every source.
+const LONGEST_PAUSE: Duration = Duration::from_millis(200);
 /// How long a sentinel with a quorum is waited for, when one without has answered.
 const QUORUM_TIME: Duration = Duration::from_secs(3);
 /// A sentinel that has its quorum back hears of a failover with the next hello, every 2 seconds.
@@ -56,10 +59,15 @@ pub(super) async fn follow(topology: Arc<Topology>) {
     }
     let (sources, connection) = (topology.settings().seeds.clone(), Mutex::default());
     let mut discovery = Discovery { topology: &topology, sources, connection, cut_off_at: None };
+    let mut pauses = None;
     loop {
         if let Err(error) = discovery.refresh().await {
             tracing::debug!(%error, "the Redis primaries are unknown for now");
             topology.discovery_failed(error);
+            let pauses = pauses.get_or_insert_with(|| backoff(LONGEST_PAUSE).build());
+            sleep(pauses.next().unwrap_or(LONGEST_PAUSE)).await;
+        } else {
+            pauses = None;
         }
         sleep(REST).await;
         let is_stale = timeout(PERIOD, topology.common.stale_routes.notified()).await.is_ok();
