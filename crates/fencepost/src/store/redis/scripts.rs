@@ -27,7 +27,7 @@ macro_rules! lua {
 
 pub(super) static APPLY: LazyLock<Script> = LazyLock::new(|| {
     Script::new(
-        lua!("apply" ["request" ["plain", "redisson", "layout", "stored", "foreign", "queue"]]),
+        lua!("apply" ["hot", "request" ["plain", "redisson", "layout", "stored", "foreign", "queue"]]),
     )
 });
 pub(super) static RENEW: LazyLock<Script> =

@@ -29,6 +29,7 @@ mod diagnose;
 mod eviction;
 mod foreign;
 mod formats;
+mod hot;
 mod listing;
 mod redisson;
 mod replicas;

@@ -7,10 +7,10 @@
 -- A sole result that is a number is not put in an array.
 --
 -- A free lock of the plain layout is taken and released here, without defining a function: that
--- alone would double its cost. Anything else goes to request.lua.
+-- alone would double its cost. A hot one goes to hot.lua, and anything else to request.lua.
 
 local call, keys, args = redis.call, KEYS, ARGV
-local micros, micros_text, second, seconds_text, last_token, request, holds
+local micros, micros_text, second, seconds_text, last_token, request, holds, found
 local results, index, at = {}, 1, 2
 
 -- Releases come first in a batch, so that those of lone holders share two commands.
@@ -19,9 +19,10 @@ while args[2 * leaves + 2] == 'leave' do
   leaves = leaves + 1
 end
 if leaves > 0 then
-  local found, freed, count = call('MGET', unpack(keys, 2, 2 * leaves + 1)), {}, 0
+  local freed, count = {}, 0
+  found = call('MGET', unpack(keys, 1, 2 * leaves + 1))
   for place = 2, 2 * leaves, 2 do
-    local mark, ticket = found[place - 1], found[place]
+    local mark, ticket = found[place], found[place + 1]
     if mark == 'fencepost' and ticket and ticket:find(args[place + 1], 3, true) == 3 then
       freed[count + 1], freed[count + 2], count = keys[place], keys[place + 1], count + 2
       results[place / 2] = -1
@@ -44,8 +45,10 @@ while args[at] do
     micros_text = #time[2] == 6 and seconds_text .. time[2] or ('%.0f'):format(micros)
   end
 
+  local may_be_hot = index <= leaves and found[2 * index] == 'fencepost'
   if joins and args[at + 2]:byte() >= 97 then
     local claimed = redis.pcall('SET', name, 'fencepost', 'NX', 'PX', args[at + 3])
+    may_be_hot = not claimed and operation == 'join' and #args[at + 2] == 1
     result = claimed and claimed.err
     if claimed and not result then
       local token, token_text = (last_token or tonumber(call('GET', keys[1])) or 0) + 1
@@ -66,6 +69,12 @@ while args[at] do
     end
   end
 
+  if may_be_hot and not result then
+    local done, outcome, token = pcall(load_hot, name, tickets, at, micros, micros_text,
+      last_token or found and tonumber(found[1]) or 0)
+    result = not done and type(outcome) == 'table' and outcome.err or outcome
+    last_token = token or last_token
+  end
   if not result then
     request = request or load_request(micros, micros_text)
     result, last_token, width = request(index, at, last_token)
