@@ -42,7 +42,7 @@ pub(super) fn mysql() -> [String; 2] {
             ("CREATE", CREATE),
             ("ABANDON", &abandon::MYSQL.join("; ")),
             ("LOCK", &mysql::locking(&fence)),
-            ("COMPARE", &comparison.join(";\n        ")),
+            ("COMPARE", &comparison.join(";\n    ")),
             ("WRITE", &mysql::writing(&fence)),
             ("OTHER_ENGINE", &engine::unless_innodb(FENCES)),
             ("PROOF", &fence.in_our_format(&fence.proof)),

@@ -6,7 +6,7 @@ BEGIN
     DECLARE given_name BLOB;
     DECLARE message VARCHAR(128) CHARACTER SET utf8mb4;
     DECLARE latest, seen BIGINT;
-    DECLARE is_checked, is_stale, is_written, is_comparable BOOLEAN DEFAULT FALSE;
+    DECLARE is_stale, is_written, is_comparable BOOLEAN DEFAULT FALSE;
     -- An error does not end a transaction here, and the caller could go on to commit.
     DECLARE EXIT HANDLER FOR SQLSTATE 'FP002', SQLSTATE '40001', 1020
     BEGIN
@@ -38,15 +38,13 @@ BEGIN
         RELEASE SAVEPOINT fencepost_probe;
     END;
 
-    -- A newer MariaDB checks the snapshot itself. Elsewhere the rows are read both ways.
+    -- A newer MariaDB checks the snapshot itself.
     BEGIN
-        DECLARE EXIT HANDLER FOR 1193 SET is_checked = FALSE;
-        SET is_checked = FALSE /*M! OR TRUE */;
+        DECLARE EXIT HANDLER FOR 1193 DO 0;
         /*M! EXECUTE IMMEDIATE 'SET STATEMENT innodb_snapshot_isolation = ON FOR <LOCK>' */ /*!80000 DO 0 */;
     END;
-    IF NOT is_checked THEN
-        <COMPARE>;
-    END IF;
+    -- The rows are read both ways there too: it frees a new row before readers see its commit.
+    <COMPARE>;
     <WRITE>;
     IF EXISTS (<OTHER_ENGINE>) THEN
         SIGNAL SQLSTATE 'FP001' SET MESSAGE_TEXT =
