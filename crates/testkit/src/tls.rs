@@ -50,6 +50,8 @@ pub enum Oddity {
     WrongSignature,
     /// Version 1, from a certificate that is no authority's.
     SignedByLeaf,
+    /// From another host's self-signed certificate, which is trusted and has no basic constraints.
+    SignedByTrustedLeaf,
     /// From an intermediate authority that is limited to other names.
     OutsideConstraint,
     /// Its alternative name is another host's.
@@ -122,7 +124,7 @@ impl Certificates {
         let key = KeyPair::generate().unwrap();
         let hosts: &[_] = match oddity {
             OtherAlternativeName => &["other.invalid"],
-            Revoked => &["localhost"],
+            Revoked | SignedByTrustedLeaf => &["localhost"],
             _ => &[],
         };
         let (mut own, mut between) = (params("localhost", hosts), params("intermediate", &[]));
@@ -151,6 +153,13 @@ impl Certificates {
                 version_1(&own, &key, &between, between.key()) + &between.pem()
             }
             OutsideConstraint => own.signed_by(&key, &between).unwrap().pem() + &between.pem(),
+            SignedByTrustedLeaf => {
+                let other = params("other.invalid", &["other.invalid"]);
+                let other = CertifiedIssuer::self_signed(other, KeyPair::generate().unwrap());
+                let other = other.unwrap();
+                root = other.pem();
+                own.signed_by(&key, &other).unwrap().pem()
+            }
             SelfSigned | SelfSignedLeaf => {
                 root = own.self_signed(&key).unwrap().pem();
                 root.clone()

@@ -10,7 +10,7 @@ use rustls::pki_types::{
     CertificateDer, SignatureVerificationAlgorithm, SubjectPublicKeyInfoDer, UnixTime,
 };
 use webpki::RawPublicKeyEntity;
-use x509_parser::prelude::{FromDer, ParsedExtension, X509Certificate};
+use x509_parser::prelude::{FromDer, ParsedExtension, X509Certificate, X509Version};
 
 /// Of the certificates that a server sends after its own, so many are looked at.
 const MAX_INTERMEDIATES: usize = 6;
@@ -73,10 +73,19 @@ pub(super) fn check_leaf(
     })
 }
 
-/// A root of version 1 cannot say that it is an authority, so only a denial counts.
+/// A server's own certificate may be among those that are trusted, and must not vouch for others.
 pub(super) fn may_be_root(root: &X509Certificate<'_>, now: UnixTime) -> bool {
+    let (Ok(limits), Ok(usage), Ok(purposes)) =
+        (root.basic_constraints(), root.key_usage(), root.extended_key_usage())
+    else {
+        return false;
+    };
+    // Version 1 cannot say that it is an authority, so there it is enough to have signed itself.
+    let is_old_root = root.version() == X509Version::V1 && root.subject() == root.issuer();
     check_dates(root, now).is_ok()
-        && root.basic_constraints().is_ok_and(|found| found.is_none_or(|it| it.value.ca))
+        && limits.map_or(is_old_root || usage.is_some(), |it| it.value.ca)
+        && usage.is_none_or(|it| it.value.key_cert_sign())
+        && purposes.is_none_or(|it| it.value.server_auth)
 }
 
 /// `below` counts the authorities between this one and the server's certificate.

@@ -121,6 +121,7 @@ async fn certificates_are_judged_as_openssl_does() {
         (Oddity::Expired, Some("has expired: renew")),
         (Oddity::WrongSignature, untrusted),
         (Oddity::SignedByLeaf, untrusted),
+        (Oddity::SignedByTrustedLeaf, untrusted),
         (Oddity::OutsideConstraint, untrusted),
         (Oddity::OtherAlternativeName, Some("is for \"other.invalid\", not for \"localhost\"")),
         (Oddity::ClientUsage, Some("not meant for a server")),
