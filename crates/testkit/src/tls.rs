@@ -60,6 +60,10 @@ pub enum Oddity {
     ClientUsage,
     /// For `localhost`, and on a list in the authority's file.
     Revoked,
+    /// The same, after an older list that lacks it.
+    RevokedLater,
+    /// For `localhost`, beside a list that has expired.
+    ExpiredList,
 }
 
 impl Oddity {
@@ -124,7 +128,7 @@ impl Certificates {
         let key = KeyPair::generate().unwrap();
         let hosts: &[_] = match oddity {
             OtherAlternativeName => &["other.invalid"],
-            Revoked | SignedByTrustedLeaf => &["localhost"],
+            Revoked | RevokedLater | ExpiredList | SignedByTrustedLeaf => &["localhost"],
             _ => &[],
         };
         let (mut own, mut between) = (params("localhost", hosts), params("intermediate", &[]));
@@ -166,8 +170,13 @@ impl Certificates {
             }
             _ => own.signed_by(&key, &self.authority).unwrap().pem(),
         };
-        if oddity == Revoked {
-            root += &self.revoke(7);
+        match oddity {
+            Revoked => root += &self.revoke(7, 2001, 4000),
+            RevokedLater => {
+                root += &[self.revoke(8, 2001, 4000), self.revoke(7, 2002, 4000)].concat()
+            }
+            ExpiredList => root += &self.revoke(8, 2001, 2002),
+            _ => {}
         }
         let key = key.serialize_pem();
         let file =
@@ -180,7 +189,8 @@ impl Certificates {
         }
     }
 
-    fn revoke(&self, serial: u64) -> String {
+    /// A list that is valid from one year until another.
+    fn revoke(&self, serial: u64, from: i32, until: i32) -> String {
         let revoked = RevokedCertParams {
             serial_number: serial.into(),
             revocation_time: date_time_ymd(2001, 1, 1),
@@ -188,8 +198,8 @@ impl Certificates {
             invalidity_date: None,
         };
         let list = CertificateRevocationListParams {
-            this_update: date_time_ymd(2001, 1, 1),
-            next_update: date_time_ymd(4000, 1, 1),
+            this_update: date_time_ymd(from, 1, 1),
+            next_update: date_time_ymd(until, 1, 1),
             crl_number: 1.into(),
             issuing_distribution_point: None,
             revoked_certs: vec![revoked],

@@ -79,6 +79,9 @@ fn describe(flaw: &CertificateError) -> String {
             "is not valid yet: set this host's clock"
         }
         Flaw::Revoked => "has been revoked: replace it",
+        Flaw::ExpiredRevocationList | Flaw::ExpiredRevocationListContext { .. } => {
+            "cannot be checked, since the list of revoked certificates has expired: fetch a new one"
+        }
         Flaw::UnknownRevocationStatus => {
             "is not covered by the lists of revoked certificates: give one for each authority"
         }

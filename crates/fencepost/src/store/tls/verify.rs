@@ -3,6 +3,7 @@
 //! webpki has the say wherever it can read the certificate. It keeps to the rules of the web, so
 //! what is usual only among databases goes to [`chain`].
 
+use std::cmp::Reverse;
 use std::sync::Arc;
 
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
@@ -13,7 +14,9 @@ use rustls::crypto::{
 use rustls::pki_types::{CertificateDer, CertificateRevocationListDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
 use rustls::{CertificateError, DigitallySignedStruct, RootCertStore, SignatureScheme};
-use x509_parser::prelude::{GeneralName, X509Certificate, X509Version};
+use x509_parser::prelude::{
+    CertificateRevocationList, FromDer, GeneralName, X509Certificate, X509Version,
+};
 
 use super::chain;
 use super::failure::flaw;
@@ -52,6 +55,11 @@ impl Roots {
         if revoked.is_some() && lists.is_empty() {
             return Err(Error::invalid("the list of revoked certificates is not in PEM form"));
         }
+        // webpki goes by the first list of each authority.
+        lists.sort_by_cached_key(|list| {
+            let parsed = CertificateRevocationList::from_der(list).ok();
+            Reverse(parsed.map(|(_, list)| list.last_update().timestamp()))
+        });
         // webpki looks only at an authority's name and key.
         let may_sign = |root: &&CertificateDer<'_>| {
             chain::parse(root).is_ok_and(|root| chain::may_be_root(&root, UnixTime::now()))
@@ -62,7 +70,7 @@ impl Roots {
         let webpki = (!anchors.is_empty()).then(|| {
             let builder =
                 WebPkiServerVerifier::builder_with_provider(anchors.into(), provider.clone());
-            builder.with_crls(lists).build().map_err(|error| {
+            builder.with_crls(lists).enforce_revocation_expiration().build().map_err(|error| {
                 Error::invalid("the list of revoked certificates is damaged, or not of version 2")
                     .caused_by(error)
             })

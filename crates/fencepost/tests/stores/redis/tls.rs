@@ -126,6 +126,8 @@ async fn certificates_are_judged_as_openssl_does() {
         (Oddity::OtherAlternativeName, Some("is for \"other.invalid\", not for \"localhost\"")),
         (Oddity::ClientUsage, Some("not meant for a server")),
         (Oddity::Revoked, Some("revoked")),
+        (Oddity::RevokedLater, Some("has been revoked")),
+        (Oddity::ExpiredList, Some("fetch a new one")),
     ];
     let (bare, strangers) =
         (format!("rediss://localhost:{}", server.address().port()), certificates());
