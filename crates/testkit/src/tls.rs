@@ -54,6 +54,8 @@ pub enum Oddity {
     SignedByTrustedLeaf,
     /// From an intermediate authority that is limited to other names.
     OutsideConstraint,
+    /// From an intermediate authority that is revoked, and is in the authority's file.
+    RevokedIntermediate,
     /// Its alternative name is another host's.
     OtherAlternativeName,
     /// For clients only.
@@ -128,11 +130,14 @@ impl Certificates {
         let key = KeyPair::generate().unwrap();
         let hosts: &[_] = match oddity {
             OtherAlternativeName => &["other.invalid"],
-            Revoked | RevokedLater | ExpiredList | SignedByTrustedLeaf => &["localhost"],
+            Revoked | RevokedLater | RevokedIntermediate | ExpiredList | SignedByTrustedLeaf => {
+                &["localhost"]
+            }
             _ => &[],
         };
         let (mut own, mut between) = (params("localhost", hosts), params("intermediate", &[]));
         own.serial_number = Some(7.into());
+        between.serial_number = Some(9.into());
         between.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         match oddity {
             SelfSigned => own.is_ca = IsCa::Ca(BasicConstraints::Unconstrained),
@@ -157,6 +162,11 @@ impl Certificates {
                 version_1(&own, &key, &between, between.key()) + &between.pem()
             }
             OutsideConstraint => own.signed_by(&key, &between).unwrap().pem() + &between.pem(),
+            RevokedIntermediate => {
+                let lists = [self.revoke(9, 2001, 4000), list(&between, 8, 2001, 4000)];
+                root += &[between.pem(), lists.concat()].concat();
+                own.signed_by(&key, &between).unwrap().pem() + &between.pem()
+            }
             SignedByTrustedLeaf => {
                 let other = params("other.invalid", &["other.invalid"]);
                 let other = CertifiedIssuer::self_signed(other, KeyPair::generate().unwrap());
@@ -189,23 +199,8 @@ impl Certificates {
         }
     }
 
-    /// A list that is valid from one year until another.
     fn revoke(&self, serial: u64, from: i32, until: i32) -> String {
-        let revoked = RevokedCertParams {
-            serial_number: serial.into(),
-            revocation_time: date_time_ymd(2001, 1, 1),
-            reason_code: None,
-            invalidity_date: None,
-        };
-        let list = CertificateRevocationListParams {
-            this_update: date_time_ymd(from, 1, 1),
-            next_update: date_time_ymd(until, 1, 1),
-            crl_number: 1.into(),
-            issuing_distribution_point: None,
-            revoked_certs: vec![revoked],
-            key_identifier_method: KeyIdMethod::Sha256,
-        };
-        list.signed_by(&self.authority).unwrap().pem().unwrap()
+        list(&self.authority, serial, from, until)
     }
 
     /// What the files of the authority, the client's certificate and its key hold.
@@ -217,6 +212,25 @@ impl Certificates {
     pub fn dir(&self) -> &Path {
         self.directory.path()
     }
+}
+
+/// A list of one revoked certificate, which is valid from one year until another.
+fn list(issuer: &Issuer<'_, KeyPair>, serial: u64, from: i32, until: i32) -> String {
+    let revoked = RevokedCertParams {
+        serial_number: serial.into(),
+        revocation_time: date_time_ymd(2001, 1, 1),
+        reason_code: None,
+        invalidity_date: None,
+    };
+    let list = CertificateRevocationListParams {
+        this_update: date_time_ymd(from, 1, 1),
+        next_update: date_time_ymd(until, 1, 1),
+        crl_number: 1.into(),
+        issuing_distribution_point: None,
+        revoked_certs: vec![revoked],
+        key_identifier_method: KeyIdMethod::Sha256,
+    };
+    list.signed_by(issuer).unwrap().pem().unwrap()
 }
 
 fn params(common_name: &str, hosts: &[&str]) -> CertificateParams {

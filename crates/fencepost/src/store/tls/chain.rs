@@ -12,7 +12,7 @@ use rustls::pki_types::{
 use webpki::RawPublicKeyEntity;
 use x509_parser::prelude::{FromDer, ParsedExtension, X509Certificate, X509Version};
 
-/// Of the certificates that a server sends after its own, so many are looked at.
+/// So many authorities may stand between a server's certificate and a root.
 const MAX_INTERMEDIATES: usize = 6;
 
 pub(super) fn parse(der: &[u8]) -> Result<X509Certificate<'_>, CertificateError> {
@@ -32,12 +32,12 @@ pub(super) fn verify(
     check_leaf(leaf, now)?;
     let roots = roots.iter().filter_map(|der| parse(der).ok());
     let roots: Vec<_> = roots.filter(|root| may_be_root(root, now)).collect();
-    let sent = intermediates.iter().take(MAX_INTERMEDIATES).filter_map(|der| parse(der).ok());
+    let sent = intermediates.iter().filter_map(|der| parse(der).ok());
     let sent: Vec<_> = sent.filter(|it| it.is_ca() && check_dates(it, now).is_ok()).collect();
 
     let (mut message, mut signature) = (leaf.tbs_certificate.as_ref(), &*leaf.signature_value.data);
     let mut issuer = leaf.issuer().as_raw();
-    for below in 0..=sent.len() {
+    for below in 0..=sent.len().min(MAX_INTERMEDIATES) {
         let issued = |authority: &X509Certificate<'_>| {
             authority.subject().as_raw() == issuer
                 && may_sign(authority, below)

@@ -26,6 +26,8 @@ use crate::base::error::{Error, Result};
 #[derive(Debug)]
 pub(super) struct Roots {
     certificates: Vec<CertificateDer<'static>>,
+    /// Named beside their issuers. They count as if the server had sent them.
+    intermediates: Vec<CertificateDer<'static>>,
     /// `None` if none of them may sign others.
     webpki: Option<Arc<WebPkiServerVerifier>>,
     has_revocations: bool,
@@ -64,6 +66,8 @@ impl Roots {
         let may_sign = |root: &&CertificateDer<'_>| {
             chain::parse(root).is_ok_and(|root| chain::may_be_root(&root, UnixTime::now()))
         };
+        let (certificates, intermediates) =
+            if named.is_some() { split(certificates) } else { (certificates, Vec::new()) };
         let mut anchors = RootCertStore::empty();
         anchors.add_parsable_certificates(certificates.iter().filter(may_sign).cloned());
         let has_revocations = !lists.is_empty();
@@ -75,8 +79,23 @@ impl Roots {
                     .caused_by(error)
             })
         });
-        Ok(Self { certificates, webpki: webpki.transpose()?, has_revocations })
+        Ok(Self { certificates, intermediates, webpki: webpki.transpose()?, has_revocations })
     }
+}
+
+/// The roots, and the certificates whose issuer is there too. Taken as roots, those would escape
+/// their issuer's limits and its list of revoked certificates.
+fn split(
+    all: Vec<CertificateDer<'static>>,
+) -> (Vec<CertificateDer<'static>>, Vec<CertificateDer<'static>>) {
+    let parsed: Vec<_> = all.iter().filter_map(|der| chain::parse(der).ok()).collect();
+    all.iter().cloned().partition(|der| {
+        !chain::parse(der).is_ok_and(|own| {
+            let issuer = own.issuer().as_raw();
+            own.subject().as_raw() != issuer
+                && parsed.iter().any(|other| other.subject().as_raw() == issuer)
+        })
+    })
 }
 
 /// For one handshake.
@@ -101,6 +120,9 @@ impl ServerCertVerifier for Verifier {
     ) -> Result<ServerCertVerified, rustls::Error> {
         let Some(roots) = &self.roots else { return Ok(ServerCertVerified::assertion()) };
         let leaf = chain::parse(der)?;
+        let mut known: Vec<CertificateDer<'_>> = intermediates.to_vec();
+        known.extend(roots.intermediates.iter().map(|der| CertificateDer::from(&der[..])));
+        let intermediates = &known[..];
         let has_name = self.names.as_ref().is_none_or(|names| {
             let parsed = ParsedCertificate::try_from(der);
             parsed.is_ok_and(|it| names.iter().any(|name| verify_server_name(&it, name).is_ok()))

@@ -127,6 +127,7 @@ async fn certificates_are_judged_as_openssl_does() {
         (Oddity::ClientUsage, Some("not meant for a server")),
         (Oddity::Revoked, Some("revoked")),
         (Oddity::RevokedLater, Some("has been revoked")),
+        (Oddity::RevokedIntermediate, Some("has been revoked")),
         (Oddity::ExpiredList, Some("fetch a new one")),
     ];
     let (bare, strangers) =
