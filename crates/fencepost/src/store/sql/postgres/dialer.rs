@@ -95,7 +95,10 @@ impl Dialer {
         let servers = hosts.iter().enumerate().map(|(index, host)| server(&address, host, index));
         let servers = servers.collect::<Result<Vec<_>>>()?;
 
-        let mode = match (setting(&address, "sslmode", "PGSSLMODE"), address.flag("ssl")?) {
+        let ssl = address.flag("ssl")?;
+        // No variable weakens what the URL asks for.
+        let variable = if ssl == Some(true) { "" } else { "PGSSLMODE" };
+        let mode = match (setting(&address, "sslmode", variable), ssl) {
             (Some(mode), _) => mode.parse().map_err(|_| {
                 Error::invalid(format!(
                     "sslmode {mode:?} is not one of disable, allow, prefer, require, verify-ca \
