@@ -40,8 +40,8 @@ BEGIN
         <CHECK_SCHEMA>;
 
         -- A statement that only fences must not be the one that commits: see the trigger.
-        IF regexp_replace(current_query(), '(?n)--.*|/[*][^*]*[*]/', ' ', 'g')
-            ~* '^[[:space:]]*select[^();]*fencepost_fence"?[[:space:]]*[(][^();]*[)][^();]*[;[:space:]]*$'
+        IF regexp_replace(current_query(), concat('''[^'']*''|--[^', chr(10), ']*|/[*][^*]*[*]/'), ' ', 'g')
+            ~* '^[[:space:]]*select[^();]*fencepost_fence"?[[:space:]]*[(]([^();]|cast[[:space:]]*[(][^();]*[)])*[)][^();]*[;[:space:]]*$'
         THEN
             PERFORM set_config('fencepost.alone', 'writing', true);
         END IF;

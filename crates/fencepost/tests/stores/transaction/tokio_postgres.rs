@@ -123,6 +123,8 @@ async fn under_autocommit_the_routine_works_only_in_a_write() {
     let code = |error: tokio_postgres::Error| error.code().unwrap().code().to_owned();
     for alone in [
         "SELECT fencepost_fence($1)",
+        "SELECT fencepost_fence(CAST($1 AS text))",
+        "SELECT fencepost_fence($1), 'a name may hold (;) and --'",
         "-- name: Fence\n/* a */ select * FROM public.fencepost_fence($1::text, 'stock/42') AS f;",
     ] {
         assert_eq!(code(db.execute(alone, &[&newer.as_str()]).await.unwrap_err()), "FP005");
