@@ -79,6 +79,9 @@ async fn postgres_trusts_only_the_authority_that_is_named() {
     assert_eq!(outcome(&[system], "sslrootcert=system"), "Ok(())");
     assert_eq!(outcome(&[], "sslrootcert=system"), "Err(Refused)");
     assert_eq!(outcome(&[("PGSSLMODE", Path::new("prefer"))], "ssl=true"), "Err(Refused)");
+    for demand in ["PGREQUIRESSL", "PGSSLCRLDIR"] {
+        assert_eq!(outcome(&[(demand, Path::new("1"))], "sslmode=prefer"), "Err(Invalid)");
+    }
     // Anybody can have a certificate from the system's authorities, for a name of their own.
     let misnamed = "sslmode=verify-ca&host=db.invalid&hostaddr=127.0.0.1";
     assert_eq!(outcome(&[system], misnamed), "Err(Refused)");

@@ -50,10 +50,12 @@ const IGNORED: &[&str] = &[
     "tcp_user_timeout",
     "load_balance_hosts",
 ];
-/// Options with the values that we can honour, and what to write in place of any other.
-const DEMANDS: [(&str, &str, &[&str], &str); 3] = [
+/// Options and variables with the values that we can honour, and what to write in place of any other.
+const DEMANDS: [(&str, &str, &[&str], &str); 5] = [
     ("channel_binding", "PGCHANNELBINDING", &["disable", "prefer"], "sslmode=verify-full"),
     ("gssencmode", "PGGSSENCMODE", &["disable", "prefer"], "sslmode=verify-full"),
+    ("PGREQUIRESSL", "PGREQUIRESSL", &["0"], "PGSSLMODE=require"),
+    ("PGSSLCRLDIR", "PGSSLCRLDIR", &[], "PGSSLCRL with one file"),
     ("target_session_attrs", "", &["any", "read-write", "primary", "master"], "primary"),
 ];
 /// The SQLSTATE with which `pg_hba.conf` turns a connection away.
