@@ -198,6 +198,8 @@ pub(crate) enum Event {
     Calm {
         at: Time,
     },
+    /// A worker has ended the last of its work.
+    Idle,
     /// The names that still had a ticket when all work had stopped.
     Left {
         worker: WorkerId,

@@ -148,8 +148,12 @@ impl Test {
     }
 
     async fn run(self) -> Row {
-        let network = Network::start();
         let setup = setup_named(&self.store);
+        // The mild rounds excuse no loss, so the others must not starve their servers.
+        if !setup.is_mild {
+            rustix::process::nice(10).unwrap();
+        }
+        let network = Network::start();
         let target = (setup.launch)(network).await;
         let started = Instant::now();
         if self.soak {

@@ -169,8 +169,12 @@ impl Round<'_> {
             self.seats.iter().for_each(Seat::collect);
         }
         self.seats.iter().for_each(Seat::stop_working);
-        let has_stopped = |event: &Event| matches!(event, Event::Left { .. });
-        wait::until("the workers stop", || async { self.count(has_stopped) == WORKERS }).await;
+        let is_idle = |event: &Event| matches!(event, Event::Idle);
+        wait::until("the workers stop", || async { self.count(is_idle) == WORKERS }).await;
+        // Only now, or the tickets of a worker that is slow to stop would count as left over.
+        self.seats.iter().for_each(Seat::stop_working);
+        let has_looked = |event: &Event| matches!(event, Event::Left { .. });
+        wait::until("the workers list", || async { self.count(has_looked) == WORKERS }).await;
     }
 
     fn has_begun(&self) -> bool {

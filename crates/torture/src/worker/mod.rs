@@ -27,7 +27,7 @@ use crate::ledger::Ledger;
 /// The orders to call run-once on many keys of its own, since a fault is coming, and to leave off.
 pub(crate) const PROBE: &str = "probe";
 pub(crate) const END_PROBE: &str = "end probe";
-/// The order to stop working, and to say which tickets are left.
+/// The order to stop working, and the second time to say which tickets are left.
 pub(crate) const STOP: &str = "stop";
 
 const TASKS: [Work; 16] = [
@@ -118,6 +118,8 @@ pub(crate) async fn run(brief: Brief) {
             () = until_stopped() => {}
         }
     }
+    report(&Event::Idle);
+    until_stopped().await;
     // The client lives on, so that a ticket which it has forgotten to give up is still renewed.
     report(&Event::Left { worker: brief.id, names: names_left(&client).await });
     until_stopped().await;
