@@ -8,7 +8,7 @@
 //!   is slow to let us in is reached by a later attempt.
 //! - **Anything may be sent twice**, and a call that was given up may still reach the server later.
 //! - **A call that is dropped has timed out.** Its link may be silent, so the store must not use
-//!   that connection again. Callers' cancellations never reach a store.
+//!   that connection again until it has answered. Callers' cancellations never reach a store.
 //! - **`Unreachable` means "outcome unknown, try again".** The store reconnects on its next call.
 //! - A batch gets one result for each request, in order. An outer error fails them all.
 

@@ -63,6 +63,8 @@ async fn a_store_that_answers_late_costs_no_lock(env: Env) {
     let client = Client::builder(link.url()).namespace(env.namespace()).connect().await.unwrap();
     let guard = env.lock(&client).await.unwrap();
     link.delay(ms(1600));
+    // Its request times out, which must not cost the renewals their connection.
+    let _another = tokio::spawn(client.mutex("another").lock());
     let kept = tokio::time::timeout(secs(23), guard.lost()).await;
     assert!(kept.is_err() && env.is_taken().await, "{kept:?}");
 }

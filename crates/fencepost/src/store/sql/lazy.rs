@@ -80,12 +80,10 @@ impl LazyConnection {
             script.insert_str(0, &examined.fitness.recheck);
             examined.checked = Instant::now();
         }
-        if let Err(error) = examined.connection.run_into(script, rows).await {
+        loan.send(script, rows).await.map_err(|error| {
             self.pool.lacks_table.fetch_or(Fault::of(&error) == Fault::MissingTable, SeqCst);
-            return Err(connector.explain(error));
-        }
-        loan.give_back();
-        Ok(())
+            connector.explain(error)
+        })
     }
 
     /// Runs queries on our tables that grant nothing. Tables that are missing have no rows.
@@ -97,37 +95,34 @@ impl LazyConnection {
             examined.examine(connector).await?;
         }
         let mut rows = Vec::new();
-        if examined.has_tables {
-            match examined.connection.run_into(connector.read(queries), &mut rows).await {
-                Ok(()) => {}
-                Err(error) if Fault::of(&error) == Fault::MissingTable => return Ok(Vec::new()),
-                Err(error) => return Err(connector.explain(error)),
-            }
+        if !examined.has_tables {
+            loan.give_back();
+            return Ok(rows);
         }
-        loan.give_back();
-        Ok(rows)
+        match loan.send(connector.read(queries), &mut rows).await {
+            Ok(()) => Ok(rows),
+            Err(error) if Fault::of(&error) == Fault::MissingTable => Ok(Vec::new()),
+            Err(error) => Err(connector.explain(error)),
+        }
     }
 
     /// Sends `script` as it is, whatever the server and its tables are like.
     pub(super) async fn query(&self, script: String) -> Result<Vec<Row>> {
-        let _turn = self.turn().await;
-        let mut loan = self.pool.take().await?;
-        let rows = loan.examined().connection.run(script).await;
-        let rows = rows.map_err(|error| self.connector().explain(error))?;
-        loan.give_back();
-        Ok(rows)
+        let (_turn, mut rows) = (self.turn().await, Vec::new());
+        let outcome = self.pool.take().await?.send(script, &mut rows).await;
+        outcome.map(|()| rows).map_err(|error| self.connector().explain(error))
     }
 
     pub(super) async fn ping(&self) -> Result<()> {
         let (asked, _turn) = (Instant::now(), self.turn().await);
         let mut loan = self.pool.take().await?;
         // A connection that has just been opened has answered already.
-        if loan.examined().checked <= asked {
-            let answer = loan.examined().connection.run("SELECT 1".to_owned()).await;
-            answer.map_err(|error| self.connector().explain(error))?;
+        if loan.examined().checked > asked {
+            loan.give_back();
+            return Ok(());
         }
-        loan.give_back();
-        Ok(())
+        let outcome = loan.send("SELECT 1".to_owned(), &mut Vec::new()).await;
+        outcome.map_err(|error| self.connector().explain(error))
     }
 
     /// Looks at the server anew, and also answers whether it has the tables.

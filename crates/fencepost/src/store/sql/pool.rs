@@ -1,15 +1,16 @@
 //! A client's connections. Any of them serves any call, and another is opened only when a call
 //! finds them all in use. So a client that a full server gives no more works with those it has.
 
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared};
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, oneshot};
 use tokio::task::{AbortHandle, JoinSet};
 
+use super::connection::Row;
 use super::connector::{Connector, Examined, Fitness};
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::sync::lock;
@@ -21,6 +22,9 @@ const MOST_KEPT: usize = 3;
 const OPENING_INTERVAL: Duration = Duration::from_secs(1);
 /// How often a call that was refused a connection looks whether there is still one to wait for.
 const REFUSED_PAUSE: Duration = Duration::from_millis(50);
+/// How long a connection that nobody waits for may take to answer. On a slow server, opening
+/// another would take most of a lease.
+const LATE_ANSWER: Duration = PATIENCE.saturating_mul(2);
 
 pub(super) struct Pool {
     pub connector: Arc<dyn Connector>,
@@ -32,8 +36,8 @@ pub(super) struct Pool {
     available: Semaphore,
     /// Each connection has a clone.
     census: Arc<()>,
-    /// Set when a connection has failed or is overdue, as the idle ones may then be dead too.
-    is_in_doubt: AtomicBool,
+    /// When a connection last failed or was overdue, as those idle since then may be dead too.
+    doubted_at: Mutex<Option<Instant>>,
     openings: Mutex<Vec<Opening>>,
     probes: Mutex<JoinSet<()>>,
     /// Where the newest connection led. After a failover, an older one may still lead to the
@@ -43,6 +47,7 @@ pub(super) struct Pool {
 
 struct Pooled {
     examined: Examined,
+    idle_since: Instant,
     _census: Arc<()>,
 }
 
@@ -52,7 +57,7 @@ pub(super) struct Loan<'a> {
     doubt: DoubtOnDrop<'a>,
 }
 
-struct DoubtOnDrop<'a>(&'a Pool);
+struct DoubtOnDrop<'a>(&'a Arc<Pool>);
 
 /// A task, so that it outlives the call that started it.
 struct Opening {
@@ -69,7 +74,7 @@ impl Pool {
             idle: Mutex::default(),
             available: Semaphore::new(0),
             census: Arc::default(),
-            is_in_doubt: AtomicBool::new(false),
+            doubted_at: Mutex::default(),
             openings: Mutex::default(),
             probes: Mutex::default(),
             server: Mutex::default(),
@@ -79,8 +84,9 @@ impl Pool {
     /// The first connection to be given back or opened.
     pub(super) async fn take(self: &Arc<Self>) -> Result<Loan<'_>> {
         loop {
-            if self.is_in_doubt.swap(false, SeqCst) {
-                self.probe_idle();
+            let doubted_at = lock(&self.doubted_at).take();
+            if let Some(moment) = doubted_at {
+                self.probe_idle_since(moment);
             }
             let permit = match self.available.try_acquire() {
                 Ok(permit) => permit,
@@ -100,7 +106,7 @@ impl Pool {
 
     /// Has each idle connection prove that it works before it is used again.
     pub(super) fn doubt(&self) {
-        self.is_in_doubt.store(true, SeqCst);
+        *lock(&self.doubted_at) = Some(Instant::now());
     }
 
     pub(super) async fn close(&self) {
@@ -129,7 +135,7 @@ impl Pool {
         if self.available.is_closed() {
             return;
         }
-        idle.push(pooled);
+        idle.push(Pooled { idle_since: Instant::now(), ..pooled });
         if idle.len() > MOST_KEPT {
             idle.remove(0);
         } else {
@@ -137,16 +143,17 @@ impl Pool {
         }
     }
 
-    fn probe_idle(self: &Arc<Self>) {
+    fn probe_idle_since(self: &Arc<Self>, moment: Instant) {
         let mut probes = lock(&self.probes);
         while probes.try_join_next().is_some() {}
         let mut idle = lock(&self.idle);
-        let unclaimed = self.available.forget_permits(MOST_KEPT).min(idle.len());
+        let doubted = idle.partition_point(|pooled| pooled.idle_since <= moment);
+        let unclaimed = self.available.forget_permits(doubted);
         for mut pooled in idle.drain(..unclaimed) {
             let pool = Arc::downgrade(self);
             probes.spawn(async move {
                 let probe = pooled.examined.connection.run("SELECT 1".to_owned());
-                let works = matches!(tokio::time::timeout(PATIENCE, probe).await, Ok(Ok(_)));
+                let works = matches!(tokio::time::timeout(LATE_ANSWER, probe).await, Ok(Ok(_)));
                 if let Some(pool) = pool.upgrade().filter(|_| works) {
                     pool.put(pooled);
                 }
@@ -187,7 +194,7 @@ impl Pool {
             if examined.fitness.obstacle.is_none() && !examined.fitness.server.is_empty() {
                 lock(&pool.server).clone_from(&examined.fitness.server);
             }
-            pool.put(Pooled { examined, _census: pool.census.clone() });
+            pool.put(Pooled { examined, idle_since: Instant::now(), _census: pool.census.clone() });
             Ok(())
         });
         let abort = task.abort_handle();
@@ -206,6 +213,28 @@ impl Pool {
 impl Loan<'_> {
     pub(super) fn examined(&mut self) -> &mut Examined {
         &mut self.pooled.examined
+    }
+
+    /// Sends a message, and gives the connection back once it has succeeded, even if this call
+    /// has timed out by then. `rows` gets those that came before a failure too.
+    pub(super) async fn send(self, script: String, rows: &mut Vec<Row>) -> sqlx::Result<()> {
+        let (Self { mut pooled, doubt }, (_waiting, gone)) = (self, oneshot::channel::<()>());
+        let pool = Arc::downgrade(doubt.0);
+        let exchange = tokio::spawn(async move {
+            let mut rows = Vec::new();
+            let outcome = tokio::select! {
+                biased;
+                outcome = pooled.examined.connection.run_into(script, &mut rows) => outcome,
+                () = gone.then(|_| tokio::time::sleep(LATE_ANSWER)) => Err(sqlx::Error::PoolTimedOut),
+            };
+            if let Some(pool) = pool.upgrade().filter(|_| outcome.is_ok()) {
+                pool.put(pooled);
+            }
+            (outcome, rows)
+        });
+        let (outcome, received) = exchange.await.map_err(|_| sqlx::Error::WorkerCrashed)?;
+        *rows = received;
+        outcome.map(|()| std::mem::forget(doubt))
     }
 
     pub(super) fn give_back(self) {
