@@ -2,13 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::panic::AssertUnwindSafe;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use tokio::runtime::Handle;
 use tokio::sync::{Notify, oneshot};
@@ -24,6 +22,7 @@ use crate::base::wait::Wait;
 
 const DEFAULT_SIZE: usize = 256;
 const DEFAULT_QUEUE: usize = 10_000;
+const STOPPED: &str = "the work panicked, or its runtime shut down";
 
 /// Gathers requests of type `R` while a lock is awaited, and serves them together under one grant.
 /// From [`Mutex::batch`]. Clones share the queue and its limits.
@@ -56,12 +55,26 @@ struct Shared<R, T> {
 
 struct Queue<R, T> {
     /// By the order of arrival.
-    requests: BTreeMap<u64, (R, oneshot::Sender<Result<T>>)>,
+    requests: BTreeMap<u64, Waiting<R, T>>,
     arrivals: u64,
-    /// Whether a task serves it. One does for as long as it has requests.
+    /// Whether a task serves it. One does for as long as it has a request that is still wanted.
     is_served: bool,
     max_size: usize,
     max_queue: usize,
+}
+
+struct Waiting<R, T> {
+    request: R,
+    caller: oneshot::Sender<Result<T>>,
+    runtime: Handle,
+    deadline: Option<Instant>,
+}
+
+impl<R, T> Waiting<R, T> {
+    /// One that is overdue stays in the queue, so that its caller can tell that it was left out.
+    fn is_wanted(&self) -> bool {
+        self.deadline.is_none_or(|deadline| Instant::now() < deadline)
+    }
 }
 
 impl Mutex {
@@ -70,8 +83,11 @@ impl Mutex {
     ///
     /// Requests gather while the lock is awaited, never on a timer, so a lone one is no slower.
     /// `work` gets them in their order of arrival, and must give one result for each, in that
-    /// order. It runs in a task, as under [`Acquire::run`](crate::Acquire::run), and is cloned for
-    /// each batch. Clients take turns by the batch.
+    /// order. Clients take turns by the batch.
+    ///
+    /// `work` is cloned for each batch, and runs as under [`Acquire::run`](crate::Acquire::run), in
+    /// a task on the runtime of the batch's first caller. No caller can cancel it, so give it a
+    /// timeout of its own if it could hang.
     ///
     /// ```
     /// # #[tokio::main(flavor = "current_thread")]
@@ -170,7 +186,7 @@ impl<R, T> Batch<R, T> {
 
 impl<R, T> Submit<R, T> {
     /// Gives up after this long, as [`Acquire::timeout`](crate::Acquire::timeout) does. The time
-    /// includes the work.
+    /// includes the work, and no batch takes the request once it has passed. So zero always fails.
     pub fn timeout(mut self, timeout: Duration) -> Self {
         self.0.set(|submission| submission.timeout = Some(timeout));
         self
@@ -188,18 +204,19 @@ impl<R: Send + 'static, T: Send + 'static> Future for Submit<R, T> {
             let Acquisition { client, request: lock_request, .. } = &shared.acquisition;
             let name = &lock_request.as_ref().map_err(Error::clone)?.name;
             let about = |error: Error| error.about(client.namespace().strip(name));
-            let (place, mut answer) = shared.enqueue(request).map_err(about)?;
+            let deadline = match Wait::of(timeout) {
+                Wait::Forever => None,
+                Wait::Until(deadline) => Some(deadline),
+                Wait::Never { .. } => Some(Instant::now()),
+            };
+            let (place, mut answer) = shared.enqueue(request, deadline).map_err(about)?;
             let giving_up = async {
-                let deadline = match Wait::of(timeout) {
-                    Wait::Forever => return std::future::pending().await,
-                    Wait::Until(deadline) => deadline,
-                    Wait::Never { .. } => Instant::now(),
-                };
+                let Some(deadline) = deadline else { return std::future::pending().await };
                 Box::pin(client.give_up_at(deadline, name, None)).await
             };
             let outcome = tokio::select! {
                 biased;
-                answer = &mut answer => answer.unwrap_or_else(|_| Err(unknown("its task was stopped"))),
+                answer = &mut answer => answer.unwrap_or_else(|_| Err(unknown(STOPPED))),
                 error = giving_up => match place.withdraw() {
                     true => Err(error),
                     false => answer.try_recv().unwrap_or_else(|_| Err(unknown("the timeout came first"))),
@@ -237,7 +254,7 @@ impl<R, T> Drop for Place<'_, R, T> {
     }
 }
 
-/// The task that serves a queue. If its runtime stops it, the queue is left fit for another.
+/// The task that serves a queue. If its runtime stops it, nobody is left waiting.
 struct Server<R, T>(Option<Arc<Shared<R, T>>>);
 
 impl<R, T> Drop for Server<R, T> {
@@ -247,7 +264,7 @@ impl<R, T> Drop for Server<R, T> {
             queue.is_served = false;
             let requests = std::mem::take(&mut queue.requests);
             drop(queue);
-            fail(requests.into_values().map(|(_, caller)| caller), &Error::closed());
+            fail(requests.into_values().map(|waiting| waiting.caller), &Error::closed());
         }
     }
 }
@@ -260,6 +277,7 @@ impl<R: Send + 'static, T: Send + 'static> Shared<R, T> {
     fn enqueue(
         self: &Arc<Self>,
         request: R,
+        deadline: Option<Instant>,
     ) -> Result<(Place<'_, R, T>, oneshot::Receiver<Result<T>>)> {
         let runtime = Handle::try_current().map_err(|_| {
             Error::invalid("a batch needs a Tokio runtime; see fencepost::blocking")
@@ -272,11 +290,12 @@ impl<R: Send + 'static, T: Send + 'static> Shared<R, T> {
         }
         queue.arrivals += 1;
         let (arrival, was_served) = (queue.arrivals, std::mem::replace(&mut queue.is_served, true));
-        queue.requests.insert(arrival, (request, caller));
+        queue.requests.insert(arrival, Waiting { request, caller, runtime, deadline });
         drop(queue);
         if !was_served {
             let mut server = Server(Some(self.clone()));
-            runtime.spawn(async move {
+            // A caller's runtime may stop or lie idle once that caller has gone, while others wait.
+            self.acquisition.client.driver().spawn(async move {
                 while let Some(shared) = &server.0 {
                     if !shared.take_a_turn().await {
                         server.0 = None;
@@ -288,11 +307,11 @@ impl<R: Send + 'static, T: Send + 'static> Shared<R, T> {
     }
 
     /// Serves one batch, and answers whether the task is to go on.
-    async fn take_a_turn(&self) -> bool {
+    async fn take_a_turn(self: &Arc<Self>) -> bool {
         let emptied = pin!(self.emptied.notified());
         {
             let mut queue = lock(&self.queue);
-            if queue.requests.is_empty() {
+            if !queue.requests.values().any(Waiting::is_wanted) {
                 queue.is_served = false;
                 return false;
             }
@@ -303,30 +322,34 @@ impl<R: Send + 'static, T: Send + 'static> Shared<R, T> {
             // Nobody is left to wait for, so the ticket leaves too.
             () = emptied => return true,
         };
-        let (requests, callers): (Vec<_>, Vec<_>) = {
+        let taken: Vec<_> = {
             let mut queue = lock(&self.queue);
             let most = queue.max_size;
-            std::iter::from_fn(|| queue.requests.pop_first()).take(most).map(|(_, it)| it).unzip()
+            let wanted = queue.requests.extract_if(.., |_, waiting| waiting.is_wanted());
+            wanted.take(most).map(|(_, waiting)| waiting).collect()
         };
-        let results = match granted {
-            Ok(_) if requests.is_empty() => return true,
-            Ok(guard) => self.serve(guard, requests).await,
-            Err(error) => Err(error),
-        };
-        match results {
-            Ok(results) => {
-                callers.into_iter().zip(results).for_each(|(to, it)| drop(to.send(Ok(it))))
+        let Some(runtime) = taken.first().map(|first| first.runtime.clone()) else { return true };
+        let (requests, callers): (Vec<_>, Vec<_>) =
+            taken.into_iter().map(|waiting| (waiting.request, waiting.caller)).unzip();
+        let shared = self.clone();
+        let answering = async move {
+            match shared.serve(granted, requests).await {
+                Ok(results) => {
+                    callers.into_iter().zip(results).for_each(|(to, it)| drop(to.send(Ok(it))))
+                }
+                Err(error) => fail(callers, &error),
             }
-            Err(error) => fail(callers, &error),
-        }
+        };
+        // If it panics or is stopped, its callers learn that from their channels.
+        let _ = runtime.spawn(answering).await;
         true
     }
 
     /// The guard is dropped by the end, so the release is on its way before any caller hears.
-    async fn serve(&self, guard: Guard, requests: Vec<R>) -> Result<Vec<T>> {
+    async fn serve(&self, granted: Result<Guard>, requests: Vec<R>) -> Result<Vec<T>> {
+        let guard = granted?;
         let (count, held) = (requests.len(), guard.held());
-        let serving = AssertUnwindSafe(async { (self.serve)(guard, requests).await });
-        match serving.catch_unwind().await.map_err(|_| unknown("the work panicked"))?? {
+        match (self.serve)(guard, requests).await? {
             Ok(results) if results.len() == count => Ok(results),
             Ok(results) => Err(unknown(format_args!(
                 "the work gave {} results for {count} requests",
@@ -357,5 +380,23 @@ impl<R, T> fmt::Debug for Batch<R, T> {
 impl<R, T> fmt::Debug for Submit<R, T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Submit").finish_non_exhaustive()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Client;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_timeout_during_the_work_leaves_the_outcome_unknown_and_stops_nothing() {
+        let client = Client::connect("memory:").await.unwrap();
+        let batch = client.mutex("stock").batch(async |held, requests: Vec<u32>| {
+            tokio::time::sleep(Duration::from_secs(2)).await;
+            held.check().map(|()| requests)
+        });
+        let (timed, kept) =
+            tokio::join!(batch.submit(1).timeout(Duration::from_secs(1)), batch.submit(2));
+        assert_eq!((timed.unwrap_err().kind(), kept.unwrap()), (ErrorKind::OutcomeUnknown, 2));
     }
 }

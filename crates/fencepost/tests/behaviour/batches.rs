@@ -1,10 +1,11 @@
 //! Many requests under one grant.
 
+use std::mem::ManuallyDrop;
 use std::sync::{Arc, Mutex};
 
 use fencepost::{Batch, Error, blocking};
 use futures_util::future::join_all;
-use futures_util::poll;
+use futures_util::{FutureExt, poll};
 use tokio::sync::mpsc::unbounded_channel;
 
 use crate::harness::prelude::*;
@@ -13,6 +14,8 @@ pub(crate) fn cases() -> Vec<Case> {
     vec![
         case!(requests_gather_in_order_and_clients_take_turns),
         case!(a_request_that_gives_up_in_time_is_left_out),
+        case!(a_request_past_its_timeout_is_left_out_before_its_caller_notices),
+        case!(a_runtime_that_lies_idle_holds_up_no_other_caller),
         case!(a_bad_batch_fails_all_its_callers_and_no_others),
         case!(a_batch_goes_on_without_its_callers_until_its_lock_is_lost),
         case!(threads_share_a_blocking_batch),
@@ -69,6 +72,36 @@ async fn a_request_that_gives_up_in_time_is_left_out(env: Env) {
     assert_eq!(kind_of(batch.submit(5).await), ErrorKind::Closed);
 }
 
+async fn a_request_past_its_timeout_is_left_out_before_its_caller_notices(env: Env) {
+    let (log, client) = (Log::default(), env.client().await);
+    let batch = doubling(&client, &log);
+    let guard = env.lock(&client).await.unwrap();
+    let (mut late, mut kept) = (batch.submit(1).timeout(ms(1)), batch.submit(2));
+    assert!(poll!(&mut late).is_pending() && poll!(&mut kept).is_pending());
+    tokio::time::sleep(ms(1)).await;
+    drop(guard);
+    assert_eq!(promptly("the batch", kept).await.unwrap(), 4);
+    env.until_queue(0, 0).await;
+    assert!(late.await.unwrap_err().is_transient());
+    assert!(batch.submit(3).timeout(ms(0)).await.unwrap_err().is_transient());
+    assert_eq!(*log.lock().unwrap(), [[2]]);
+}
+
+async fn a_runtime_that_lies_idle_holds_up_no_other_caller(env: Env) {
+    let (log, client) = (Log::default(), env.client().await);
+    let batch = doubling(&client, &log);
+    let guard = env.lock(&client).await.unwrap();
+    // Tokio does not let a task drop a runtime.
+    let idle = ManuallyDrop::new(tokio::runtime::Builder::new_current_thread().build().unwrap());
+    {
+        let _inside = idle.enter();
+        assert!(batch.submit(1).now_or_never().is_none());
+    }
+    drop(guard);
+    assert_eq!(promptly("another runtime's batch", batch.submit(2)).await.unwrap(), 4);
+    ManuallyDrop::into_inner(idle).shutdown_background();
+}
+
 async fn a_bad_batch_fails_all_its_callers_and_no_others(env: Env) {
     let client = env.client().await;
     let batch =
@@ -103,14 +136,11 @@ async fn a_batch_goes_on_without_its_callers_until_its_lock_is_lost(env: Env) {
         Ok::<_, Error>(requests)
     });
     let guard = env.lock(&client).await.unwrap();
-    let (mut dropped, mut timed, mut kept) =
-        (batch.submit(1), batch.submit(2).timeout(ms(1)), batch.submit(3));
+    let (mut dropped, mut kept) = (batch.submit(1), batch.submit(2));
     assert!(poll!(&mut dropped).is_pending() && poll!(&mut kept).is_pending());
-    assert!(poll!(&mut timed).is_pending());
     drop(guard);
     let held = promptly("the batch", started.recv()).await.unwrap();
     drop(dropped);
-    assert_eq!(kind_of(timed.await), ErrorKind::OutcomeUnknown);
     assert!(env.is_taken().await);
 
     env.fresh_status().await;
