@@ -79,10 +79,14 @@ pub(crate) async fn work(options: &Options, protection: Protection, scratch: &Pa
     let gate = match protection {
         Protection::None => Gate::Open,
         Protection::RowLock => Gate::RowLock,
-        Protection::Lock => {
+        Protection::Lock | Protection::Batch => {
             let client = client.insert(fencepost::Client::connect(&options.store).await?);
             // Each run has a lock of its own, since the last one may have used another store.
-            Gate::Lock(client.mutex(scratch.file_name().unwrap_or_default().to_string_lossy()))
+            let stock = client.mutex(scratch.file_name().unwrap_or_default().to_string_lossy());
+            match protection {
+                Protection::Batch => Gate::Batch(shop.clone().in_batches(&stock)),
+                _ => Gate::Lock(stock),
+            }
         }
     };
     println!("ready");

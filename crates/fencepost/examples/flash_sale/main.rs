@@ -1,4 +1,4 @@
-//! Several processes sell from one stock, first without a lock and then with one.
+//! Several processes sell from one stock: without a lock, with one for each buyer, and in batches.
 //!
 //! ```text
 //! cargo run --example flash_sale --features local
@@ -22,7 +22,7 @@ use clap::Parser;
 use crowd::Sale;
 use shop::Protection;
 
-/// Sells a stock from several processes, first without a lock and then with one.
+/// Sells a stock from several processes: without a lock, with one for each buyer, and in batches.
 #[derive(Parser)]
 struct Options {
     /// Where the lock is kept: local:, redis://, zk://, postgres://, mysql:// and so on
@@ -65,13 +65,15 @@ async fn main() -> Result<()> {
     if let (Some(protection), Some(scratch)) = (options.worker, &options.scratch) {
         return crowd::work(&options, protection, scratch).await;
     }
-    let (protection, title) = match (&options.database, options.row_lock) {
-        (None, _) => (Protection::Lock, "lock"),
-        (Some(_), false) => (Protection::Lock, "lock + fence"),
-        (Some(_), true) => (Protection::RowLock, "row lock"),
+    let sales: &[_] = match (&options.database, options.row_lock) {
+        (None, _) => &[(Protection::Lock, "lock"), (Protection::Batch, "batch")],
+        (Some(_), false) => {
+            &[(Protection::Lock, "lock + fence"), (Protection::Batch, "batch + fence")]
+        }
+        (Some(_), true) => &[(Protection::RowLock, "row lock")],
     };
     // A bad URL is reported here, once, and not by every worker.
-    if protection == Protection::Lock {
+    if !options.row_lock {
         let private = options.store.trim().to_lowercase().starts_with("memory:");
         ensure!(!private, "processes cannot share memory:; use local: for one host");
         fencepost::Client::connect(&options.store).await?.close().await?;
@@ -79,11 +81,13 @@ async fn main() -> Result<()> {
 
     let Options { processes, buyers, stock, .. } = options;
     println!("{processes} processes of {buyers} buyers, {stock} items\n");
-    println!("               sold  oversold  items/s  longest wait  one round  items a buyer");
+    println!("                sold  oversold  items/s  longest wait  one round  items a buyer");
     print("no lock", &crowd::run(&options, Protection::None).await?);
-    let sale = crowd::run(&options, protection).await?;
-    print(title, &sale);
-    ensure!(sale.sold() == stock && sale.oversold == 0, "the lock did not keep the count");
+    for &(protection, title) in sales {
+        let sale = crowd::run(&options, protection).await?;
+        print(title, &sale);
+        ensure!(sale.sold() == stock && sale.oversold == 0, "the lock did not keep the count");
+    }
     Ok(())
 }
 
@@ -94,7 +98,7 @@ fn print(title: &str, sale: &Sale) {
     // A fair queue serves every buyer once in this time.
     let round = sale.buyers.len() as f64 / rate;
     println!(
-        "{title:<12} {:>6} {:>9} {rate:>8.0} {:>10.1} ms {:>7.1} ms  {} to {}",
+        "{title:<13} {:>6} {:>9} {rate:>8.0} {:>10.1} ms {:>7.1} ms  {} to {}",
         sale.sold(),
         sale.oversold,
         longest_wait.as_secs_f64() * 1000.0,

@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use anyhow::{Result, bail};
 use async_trait::async_trait;
+use fencepost::{Batch, Mutex};
 
 use crate::file::FileShop;
 
@@ -16,13 +17,18 @@ use crate::file::FileShop;
 pub(crate) enum Protection {
     None,
     Lock,
+    Batch,
     RowLock,
 }
+
+/// Takes a request for one item, and answers whether the buyer got it.
+pub(crate) type Sales = Batch<(), bool>;
 
 /// A [`Protection`], ready for use.
 pub(crate) enum Gate {
     Open,
-    Lock(fencepost::Mutex),
+    Lock(Mutex),
+    Batch(Sales),
     RowLock,
 }
 
@@ -31,9 +37,17 @@ pub(crate) trait Shop: Send + Sync {
     /// Sells one item, or says that there is none left.
     async fn sell(&self, gate: &Gate) -> Result<bool>;
 
+    /// Sells to all of this process's waiting buyers under one grant of `stock`.
+    fn in_batches(self: Arc<Self>, stock: &Mutex) -> Sales;
+
     async fn restock(&self, items: i64) -> Result<()>;
 
     async fn left(&self) -> Result<i64>;
+}
+
+/// An answer for each buyer. The items go to those who came first.
+pub(crate) fn answers(buyers: usize, sold: usize) -> Vec<bool> {
+    (0..buyers).map(|place| place < sold).collect()
 }
 
 pub(crate) async fn open(database: Option<&str>, scratch: &Path) -> Result<Arc<dyn Shop>> {

@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use async_trait::async_trait;
-use fencepost::{Mutex, transaction};
+use fencepost::{Held, Mutex, transaction};
 use sqlx::pool::PoolOptions;
 use sqlx::{Pool, QueryBuilder};
 
 use super::Db;
-use crate::shop::{Gate, Shop};
+use crate::shop::{Gate, Sales, Shop, answers};
 
 type Connection = <Db as sqlx::Database>::Connection;
 
@@ -20,24 +20,30 @@ pub(crate) async fn open(url: &str) -> Result<Arc<dyn Shop>> {
 }
 
 impl TableShop {
+    async fn try_to_sell(&self, gate: &Gate) -> Result<bool> {
+        Ok(match gate {
+            Gate::Open => take(&mut *self.0.acquire().await?, 1).await? == 1,
+            Gate::Lock(stock) => stock.lock().run(|held| self.take_fenced(held, 1)).await? == 1,
+            Gate::Batch(sales) => sales.submit(()).await?,
+            Gate::RowLock => self.sell_under_row_lock().await?,
+        })
+    }
+
     /// The lock is outside the transaction, so it is released only after the commit.
-    async fn sell_fenced(&self, stock: &Mutex) -> Result<bool> {
-        let sale = stock.lock().run(async |held| {
-            let mut tx = self.0.begin().await?;
-            // If this process was paused and a later holder has sold, the database says so.
-            held.fence(&mut tx).await?;
-            let sold = take_one(&mut tx).await?;
-            tx.commit().await?;
-            Ok(sold)
-        });
-        sale.await
+    async fn take_fenced(&self, held: Held, wanted: usize) -> Result<usize> {
+        let mut tx = self.0.begin().await?;
+        // If this process was paused and a later holder has sold, the database says so.
+        held.fence(&mut tx).await?;
+        let taken = take(&mut tx, wanted).await?;
+        tx.commit().await?;
+        Ok(taken)
     }
 
     /// The lock is part of the transaction, and ends with it.
     async fn sell_under_row_lock(&self) -> Result<bool> {
         let mut tx = self.0.begin().await?;
         transaction::lock(&mut tx, "flash-sale/stock").await?;
-        let sold = take_one(&mut tx).await?;
+        let sold = take(&mut tx, 1).await? == 1;
         tx.commit().await?;
         Ok(sold)
     }
@@ -47,17 +53,18 @@ impl TableShop {
 impl Shop for TableShop {
     async fn sell(&self, gate: &Gate) -> Result<bool> {
         loop {
-            let sale = match gate {
-                Gate::Open => take_one(&mut *self.0.acquire().await?).await,
-                Gate::Lock(stock) => self.sell_fenced(stock).await,
-                Gate::RowLock => self.sell_under_row_lock().await,
-            };
-            match sale {
+            match self.try_to_sell(gate).await {
                 // Nothing was committed, so the whole transaction can run again.
                 Err(error) if transaction::should_retry(error.as_ref()) || is_busy(&error) => {}
                 sale => return sale,
             }
         }
+    }
+
+    fn in_batches(self: Arc<Self>, stock: &Mutex) -> Sales {
+        stock.batch(async move |held, buyers: Vec<()>| {
+            self.take_fenced(held, buyers.len()).await.map(|sold| answers(buyers.len(), sold))
+        })
     }
 
     async fn restock(&self, items: i64) -> Result<()> {
@@ -74,13 +81,14 @@ impl Shop for TableShop {
     }
 }
 
-/// Read, subtract, write back: wrong unless buyers take turns.
-async fn take_one(connection: &mut Connection) -> Result<bool> {
+/// Read, subtract, write back: wrong unless buyers take turns. Returns how many it took.
+async fn take(connection: &mut Connection, wanted: usize) -> Result<usize> {
     let left = read(connection).await?;
-    if left > 0 {
-        write(connection, left - 1).await?;
+    let taken = left.min(wanted.try_into()?);
+    if taken > 0 {
+        write(connection, left - taken).await?;
     }
-    Ok(left > 0)
+    Ok(taken.try_into()?)
 }
 
 async fn read(connection: &mut Connection) -> Result<i64> {

@@ -1,5 +1,7 @@
 //! The shop's routes. Each is safe to call again, whatever it answered.
 
+use std::collections::{HashMap, HashSet};
+use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::time::Duration;
 
 use axum::extract::{Path, State};
@@ -7,19 +9,25 @@ use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Json, Router};
-use fencepost::{Client, ErrorKind, transaction};
+use fencepost::{Batch, Client, ErrorKind, transaction};
 use serde::Deserialize;
 use sqlx::postgres::{PgConnectOptions, PgPoolOptions};
 use sqlx::{PgConnection, PgPool};
 
 /// So many buyers of one item may wait in each copy of the shop. The rest are turned away.
-pub(crate) const MAX_WAITERS: usize = 100;
+pub(crate) const MAX_WAITERS: usize = 1000;
 const LONGEST_WAIT: Duration = Duration::from_secs(30);
+
+type Answer = (StatusCode, &'static str);
+/// Takes the buyers of one item.
+type Sales = Batch<i64, Answer>;
 
 #[derive(Clone)]
 struct Shop {
     locks: Client,
     pool: PgPool,
+    /// By item, for as long as it has a buyer.
+    sales: Arc<Mutex<HashMap<i64, Weak<Sales>>>>,
 }
 
 pub(crate) fn router(locks: Client, pool: PgPool) -> Router {
@@ -27,7 +35,7 @@ pub(crate) fn router(locks: Client, pool: PgPool) -> Router {
         .route("/items/{item}/buyers/{buyer}", post(buy))
         .route("/recharges", post(recharge))
         .route("/ready", get(ready))
-        .with_state(Shop { locks, pool })
+        .with_state(Shop { locks, pool, sales: Arc::default() })
 }
 
 /// A copy that freezes in a transaction keeps its row locks, so the server ends it after a lease.
@@ -43,45 +51,71 @@ pub(crate) async fn migrate(pool: &PgPool) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// The flash sale. The commit is inside the lock, and the fence is first in the transaction.
+/// The flash sale. All who wait for an item in this copy share one grant and one commit.
 async fn buy(
     State(shop): State<Shop>,
     Path((item, buyer)): Path<(i64, i64)>,
-) -> Result<(StatusCode, &'static str), Failure> {
-    let stock = shop.locks.mutex(format!("stock/{item}"));
-    let turn = stock.lock().max_waiters(MAX_WAITERS).timeout(LONGEST_WAIT);
-    turn.run(async |held| {
-        let mut tx = shop.pool.begin().await?;
-        held.fence(&mut tx).await?;
-        let answer = sell(&mut tx, item, buyer).await?;
-        tx.commit().await?;
-        Ok(answer)
-    })
-    .await
+) -> Result<Answer, Failure> {
+    let sales = shop.sales_of(item);
+    Ok(sales.submit(buyer).timeout(LONGEST_WAIT).await?)
 }
 
-/// Reads, decides and writes back, which is right only while buyers take turns.
-async fn sell(
-    db: &mut PgConnection,
-    item: i64,
-    buyer: i64,
-) -> sqlx::Result<(StatusCode, &'static str)> {
-    let look = "SELECT stock, EXISTS (SELECT FROM orders WHERE item = $1 AND buyer = $2) \
+impl Shop {
+    fn sales_of(&self, item: i64) -> Arc<Sales> {
+        let mut open = self.sales.lock().unwrap_or_else(PoisonError::into_inner);
+        open.get(&item).and_then(Weak::upgrade).unwrap_or_else(|| {
+            open.retain(|_, sales| sales.strong_count() > 0);
+            let sales = Arc::new(self.open_sales(item));
+            open.insert(item, Arc::downgrade(&sales));
+            sales
+        })
+    }
+
+    /// The commit is inside the lock, and the fence is first in the transaction.
+    fn open_sales(&self, item: i64) -> Sales {
+        let (stock, pool) = (self.locks.mutex(format!("stock/{item}")), self.pool.clone());
+        let sales = stock.batch(async move |held, buyers: Vec<i64>| {
+            let mut tx = pool.begin().await?;
+            held.fence(&mut tx).await?;
+            let answers = sell(&mut tx, item, &buyers).await?;
+            tx.commit().await?;
+            anyhow::Ok(answers)
+        });
+        sales.max_queue(MAX_WAITERS)
+    }
+}
+
+/// Reads, decides and writes back, which is right only while batches take turns. A refusal is that
+/// buyer's answer, since an error would fail them all.
+async fn sell(db: &mut PgConnection, item: i64, buyers: &[i64]) -> sqlx::Result<Vec<Answer>> {
+    let look = "SELECT stock, ARRAY(SELECT buyer FROM orders WHERE item = $1 AND buyer = ANY($2)) \
                 FROM items WHERE id = $1";
-    let found: Option<(i64, bool)> =
-        sqlx::query_as(look).bind(item).bind(buyer).fetch_optional(&mut *db).await?;
-    Ok(match found {
-        None => (StatusCode::NOT_FOUND, "no such item\n"),
-        Some((_, true)) => (StatusCode::OK, "already yours\n"),
-        Some((..=0, false)) => (StatusCode::GONE, "sold out\n"),
-        Some((stock, false)) => {
-            let update = sqlx::query("UPDATE items SET stock = $2 WHERE id = $1");
-            update.bind(item).bind(stock - 1).execute(&mut *db).await?;
-            let insert = sqlx::query("INSERT INTO orders VALUES ($1, $2)");
-            insert.bind(item).bind(buyer).execute(db).await?;
-            (StatusCode::CREATED, "yours\n")
+    let found: Option<(i64, Vec<i64>)> =
+        sqlx::query_as(look).bind(item).bind(buyers).fetch_optional(&mut *db).await?;
+    let Some((mut stock, owners)) = found else {
+        return Ok(vec![(StatusCode::NOT_FOUND, "no such item\n"); buyers.len()]);
+    };
+    let (mut owners, mut orders) = (HashSet::<i64>::from_iter(owners), Vec::new());
+    let decide = |&buyer: &i64| {
+        if owners.contains(&buyer) {
+            return (StatusCode::OK, "already yours\n");
+        } else if stock <= 0 {
+            return (StatusCode::GONE, "sold out\n");
         }
-    })
+        stock -= 1;
+        // A buyer who asked twice may be in this batch twice.
+        owners.insert(buyer);
+        orders.push(buyer);
+        (StatusCode::CREATED, "yours\n")
+    };
+    let answers = buyers.iter().map(decide).collect();
+    if !orders.is_empty() {
+        let update = sqlx::query("UPDATE items SET stock = $2 WHERE id = $1");
+        update.bind(item).bind(stock).execute(&mut *db).await?;
+        let insert = sqlx::query("INSERT INTO orders SELECT $1, unnest($2::bigint[])");
+        insert.bind(item).bind(orders).execute(db).await?;
+    }
+    Ok(answers)
 }
 
 #[derive(Deserialize)]
@@ -128,7 +162,7 @@ impl From<fencepost::Error> for Failure {
             ErrorKind::Busy => StatusCode::TOO_MANY_REQUESTS,
             ErrorKind::FingerprintMismatch => StatusCode::CONFLICT,
             ErrorKind::Invalid => StatusCode::BAD_REQUEST,
-            // After a lost lock the sale may have committed. Asking again tells.
+            // After a lost lock or a failed batch the sale may have committed. Asking again tells.
             _ => {
                 tracing::warn!(%error, "a request failed");
                 StatusCode::SERVICE_UNAVAILABLE

@@ -14,6 +14,8 @@ use std::time::Duration;
 use axum::Router;
 use axum::body::Body;
 use axum::http::Request;
+use futures_util::future::join_all;
+use futures_util::poll;
 use testkit::process::{self, Process};
 use testkit::proxy::{Direction, Proxy};
 use testkit::sql::Database;
@@ -164,13 +166,14 @@ async fn two_copies_sell_and_credit_exactly_through_a_restart_and_a_freeze() {
 }
 
 /// Straight into the router: as many connections would be more files than most machines allow.
+fn buy(shop: &Router, item: i64, buyer: usize) -> impl Future<Output = u16> + use<> {
+    let request = Request::post(format!("/items/{item}/buyers/{buyer}")).body(Body::empty());
+    let answer = shop.clone().oneshot(request.unwrap());
+    async { answer.await.unwrap().status().as_u16() }
+}
+
 fn rush(shop: &Router, item: i64, buyers: std::ops::Range<usize>) -> JoinSet<u16> {
-    let buy = |buyer| {
-        let request = Request::post(format!("/items/{item}/buyers/{buyer}")).body(Body::empty());
-        let answer = shop.clone().oneshot(request.unwrap());
-        async { answer.await.unwrap().status().as_u16() }
-    };
-    buyers.map(buy).collect()
+    buyers.map(|buyer| buy(shop, item, buyer)).collect()
 }
 
 /// How many were told each status.
@@ -195,25 +198,37 @@ async fn a_crowd_is_turned_away_at_no_cost_to_the_store() {
     let (other_copy, name) = (client(&site.url()), format!("stock/{SCARCE}"));
     let guard = lock(&other_copy, &name).await;
     let waiting = || async { other_copy.status(&name).await.unwrap().waiters.len() };
-    let admitted = rush(&shop, SCARCE, 0..app::MAX_WAITERS);
-    wait::until("they wait", || async { waiting().await == app::MAX_WAITERS }).await;
+    let first = rush(&shop, SCARCE, 0..1);
+    wait::until("the copy waits", || async { waiting().await == 1 }).await;
     let before = proxy.bytes(Direction::Requests);
-    assert_eq!(tally(rush(&shop, SCARCE, CROWD..2 * CROWD)).await, [(429, CROWD)]);
-    // Those who wait poll now and then. A ticket alone is more than 100 bytes.
+    let mut admitted = rush(&shop, SCARCE, 1..app::MAX_WAITERS + CROWD);
+    for _ in 0..CROWD {
+        let answer = wait::within("one is turned away", admitted.join_next()).await;
+        assert_eq!(answer.unwrap().unwrap(), 429);
+    }
+    // The copy's one ticket is polled now and then. A ticket alone is more than 100 bytes.
     let sent = proxy.bytes(Direction::Requests) - before;
     assert!(sent < 10 * CROWD as u64, "{sent} bytes");
-    assert_eq!(waiting().await, app::MAX_WAITERS);
+    assert_eq!(waiting().await, 1);
     guard.release().await.unwrap();
+    assert_eq!(tally(first).await, [(201, 1)]);
     let stock = SCARCE as usize;
-    assert_eq!(tally(admitted).await, [(201, stock), (410, app::MAX_WAITERS - stock)]);
+    assert_eq!(tally(admitted).await, [(201, stock - 1), (410, app::MAX_WAITERS - stock)]);
 
     // All at once, while the queue moves.
     let crowd = rush(&shop, PLENTY, 0..CROWD);
     let probe = shop.clone().oneshot(Request::get("/ready").body(Body::empty()).unwrap());
     assert_eq!(probe.await.unwrap().status(), 200);
     let answers = tally(crowd).await;
-    let [(201, served), (429, _)] = answers[..] else { panic!("{answers:?}") };
+    let ([(201, served)] | [(201, served), (429, _)]) = answers[..] else { panic!("{answers:?}") };
     assert_eq!(sold(site.database(), PLENTY).await, served as i64);
+
+    // One buyer, many times in one batch.
+    let guard = lock(&other_copy, &format!("stock/{PLENTY}")).await;
+    let mut copies = join_all([CROWD; 3].map(|buyer| buy(&shop, PLENTY, buyer)));
+    assert!(poll!(&mut copies).is_pending());
+    drop(guard);
+    assert_eq!(wait::within("all are answered", copies).await, [201, 200, 200]);
 }
 
 #[tokio::test]

@@ -31,6 +31,7 @@ fn sells_exactly_1000_in_fair_shares(arguments: &[&str]) {
         panic!("{report}")
     };
     assert_eq!((sold, oversold), (1000.0, 0.0));
+    assert_eq!(figures(&report, "batch")[..2], [1000.0, 0.0]);
     // An equal share is 15.6. A process that the system keeps waiting misses some turns.
     assert!(least >= 8.0 && most <= 31.0, "{report}");
 }
@@ -77,9 +78,12 @@ async fn both_examples_work_on_every_database() {
         let url = site.url();
         let store = if kind == Kind::Sqlite { "local:" } else { &url };
         let small = [store, "--database", &url, "--stock=40", "--processes=2", "--buyers=4"];
-        for (more, title) in [(&[][..], "lock + fence"), (&["--row-lock"], "row lock")] {
+        let fenced = (&[][..], &["lock + fence", "batch + fence"][..]);
+        for (more, titles) in [fenced, (&["--row-lock"], &["row lock"])] {
             let report = run("flash_sale", &[&small, more].concat()).unwrap();
-            assert_eq!(figures(&report, title)[..2], [40.0, 0.0]);
+            for title in titles {
+                assert_eq!(figures(&report, title)[..2], [40.0, 0.0]);
+            }
         }
         credits_once_only_when_protected(10, &small[..3]);
     }
