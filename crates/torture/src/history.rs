@@ -27,7 +27,7 @@ pub(crate) fn now() -> Time {
     clock_gettime(ClockId::Boottime).try_into().unwrap()
 }
 
-/// One grant, or one call of run-once: its worker, and a number that the worker uses once.
+/// One grant, request or call of run-once: its worker, and a number that the worker uses once.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) struct Id(pub WorkerId, pub u64);
 
@@ -51,6 +51,8 @@ pub(crate) enum Work {
     LockAll,
     Election,
     FencedWrite,
+    /// Fenced writes that share a grant.
+    Batch,
     RunOnce,
     /// Holds a mutex that operators keep breaking.
     Broken,
@@ -176,6 +178,15 @@ pub(crate) enum Event {
         id: Id,
         at: Time,
     },
+    /// A request of a batch got its result, from the work under this token.
+    Served {
+        id: Id,
+        token: u64,
+    },
+    /// A request of a batch got an error which says that it did not apply.
+    LeftOut {
+        id: Id,
+    },
     /// The database refused a stale holder.
     FencedOff,
     /// An error that no fault explains.
@@ -215,5 +226,10 @@ pub(crate) enum Event {
     /// A row of the ledger: a committed effect of `transaction::once`.
     Effect {
         key: String,
+    },
+    /// A row of the ledger: a request of a batch, committed under this token.
+    Applied {
+        id: Id,
+        token: u64,
     },
 }

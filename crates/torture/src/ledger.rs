@@ -8,30 +8,32 @@ use sqlx::PgPool;
 use sqlx::postgres::PgPoolOptions;
 use tokio::time::{sleep, timeout};
 
-use crate::history::Event;
+use crate::history::{Event, Id};
 
 #[derive(Clone)]
 pub(crate) struct Ledger(PgPool);
 
 impl Ledger {
     pub(crate) fn at(url: &str) -> Self {
-        Self(PgPoolOptions::new().max_connections(3).connect_lazy(url).unwrap())
+        Self(PgPoolOptions::new().max_connections(4).connect_lazy(url).unwrap())
     }
 
     /// The tables have no constraint, so only the library keeps them right.
     pub(crate) async fn create(&self) -> Result<()> {
         let tables = "CREATE TABLE credits (account text, balance bigint, token bigint);
                       CREATE INDEX ON credits (account, balance);
-                      CREATE TABLE effects (key text)";
+                      CREATE TABLE effects (key text);
+                      CREATE TABLE requests (worker bigint, number bigint, token bigint)";
         sqlx::raw_sql(tables).execute(&self.0).await?;
         Ok(transaction::create_tables(&self.0).await?)
     }
 
-    /// Reads a balance, dawdles, and writes it back one higher. Like a process that is paused
-    /// after its last check, it never looks whether it still holds the lock.
+    /// Reads a balance, dawdles, and writes it back one higher, with a row for each request.
+    /// Like a process that is paused after its last check, it never looks whether it still holds the lock.
     pub(crate) async fn credit(
         &self,
         account: &str,
+        requests: &[Id],
         held: &Held,
         fence: bool,
         dawdle: Duration,
@@ -50,6 +52,11 @@ impl Ledger {
             .bind(i64::from(held.token()))
             .execute(&mut *tx)
             .await?;
+        for &Id(worker, number) in requests {
+            let row = sqlx::query("INSERT INTO requests VALUES ($1, $2, $3)");
+            let row = row.bind(i64::from(worker)).bind(number.cast_signed());
+            row.bind(i64::from(held.token())).execute(&mut *tx).await?;
+        }
         Ok(tx.commit().await?)
     }
 
@@ -74,6 +81,13 @@ impl Ledger {
             balance,
             token,
         });
-        Ok(credits.chain(effects.into_iter().map(|key| Event::Effect { key })).collect())
+        let effects = effects.into_iter().map(|key| Event::Effect { key });
+        let requests: Vec<(i64, i64, i64)> =
+            sqlx::query_as("SELECT * FROM requests").fetch_all(&self.0).await?;
+        let requests = requests.into_iter().map(|(worker, number, token)| Event::Applied {
+            id: Id(worker as u32, number.cast_unsigned()),
+            token: token.cast_unsigned(),
+        });
+        Ok(credits.chain(effects).chain(requests).collect())
     }
 }

@@ -20,6 +20,7 @@ pub(crate) const TORTURE_COLUMNS: &[&str] = &[
     "Guards lost",
     "Fenced writes",
     "Stale writes refused",
+    "Batched requests",
     "Run-once runs",
     "Places checked",
     "Breaks",
@@ -76,6 +77,7 @@ pub(crate) fn torture(
         lost.len(),
         count(|it| matches!(it, Event::Credited { .. })),
         count(|it| matches!(it, Event::FencedOff)),
+        count(|it| matches!(it, Event::Applied { .. })),
         count(|it| matches!(it, Event::Ran { .. } | Event::Effect { .. })),
         places,
         breaks,
@@ -104,7 +106,7 @@ pub(crate) fn torture(
         failures.push(format!("only {grants} grants and {faults} faults in {:?}", goal.limit));
     }
     if goal.is_some() && !check::has_input(history) {
-        failures.push("no waiter or no holder was ever listed, so checks had no input".to_owned());
+        failures.push("no waiter, break or batch was seen, so checks had no input".to_owned());
     }
     if !failures.is_empty() {
         failures.push(format!("the whole history is in {}", save(history).display()));

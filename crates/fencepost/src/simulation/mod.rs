@@ -2,6 +2,7 @@
 //! repeats. A seed fixes the whole schedule: `FENCEPOST_SEED=N cargo test simulation` replays one.
 
 mod arrivals;
+mod batches;
 mod link;
 mod network;
 mod oracle;
@@ -13,7 +14,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use fastrand::Rng;
-use futures_util::future::join_all;
+use futures_util::future::{join, join_all};
 use tokio::time::{sleep, timeout};
 
 use self::link::{Conditions, LONGEST_DELAY, Link};
@@ -35,7 +36,7 @@ const STORM: Duration = Duration::from_secs(4);
 type Tally = Arc<Mutex<BTreeMap<&'static str, u64>>>;
 
 /// What the schedules must reach, or they prove nothing about it.
-const CASES: [&str; 19] = [
+const CASES: [&str; 22] = [
     "grants",
     "grants behind others",
     "grants of several permits",
@@ -55,6 +56,9 @@ const CASES: [&str; 19] = [
     "re-elections",
     "starts with the store down",
     "pings",
+    "results of a shared batch",
+    "requests left out",
+    "requests in doubt",
 ];
 
 #[test]
@@ -91,6 +95,10 @@ fn play(seed: u64, tally: &Tally) {
 
         let tasks = (0..CLIENTS).cycle().take(CLIENTS * TASKS_PER_CLIENT);
         let tasks = join_all(tasks.map(|index| work::task(&clients, index, &referee, rng.fork())));
+        // Only some schedules have batches, which take long to play.
+        let batches =
+            seed.is_multiple_of(5).then(|| batches::tasks(&clients, &referee, rng.fork()));
+        let tasks = join(tasks, join_all(batches));
         // Every task finishes its last turn, and each of those may wait for all the others.
         let finished = timeout(STORM + work::LONGEST_TURN * 12, async {
             tokio::select! {

@@ -2,6 +2,7 @@
 //!
 //! It knows nothing of stores or processes, and shares no code with the library.
 
+mod batches;
 mod effects;
 mod guards;
 mod interruptions;
@@ -36,6 +37,10 @@ pub(crate) enum Breach {
     /// A waiter was passed by a caller that asked after it was queued.
     Overtaken,
     UpdateLost,
+    /// A request of a batch was committed twice.
+    AppliedTwice,
+    /// A request got a result and was not committed, or was said to be left out and was.
+    FalseAnswer,
     RanTwice,
     /// A transaction's run-once effect was committed twice.
     EffectTwice,
@@ -72,6 +77,7 @@ pub(crate) fn check(history: &[Event]) -> Verdict {
     order::check(history, &spans, &troubles, &mut judge);
     interruptions::check(history, &troubles, &mut judge);
     effects::check(history, &mut judge);
+    batches::check(history, &mut judge);
     progress::check(history, &mut judge);
     judge.verdict
 }
@@ -85,10 +91,11 @@ pub(crate) fn check_mild(history: &[Event]) -> Verdict {
     judge.verdict
 }
 
-/// Whether a waiter has been listed and a holder broken, which two of the checks need.
+/// Whether a waiter has been listed, a holder broken and a request served, which some of the checks need.
 pub(crate) fn has_input(history: &[Event]) -> bool {
     history.iter().any(|event| matches!(event, Event::Queued { .. }))
         && history.iter().any(|event| matches!(event, Event::Breaking { now: false, .. }))
+        && history.iter().any(|event| matches!(event, Event::Served { .. }))
 }
 
 pub(crate) fn has_lost_update(ledger: &[Event]) -> bool {

@@ -274,6 +274,19 @@ fn a_lost_update_and_a_doubled_effect_are_never_excused() {
 }
 
 #[test]
+fn a_request_applies_once_and_as_its_caller_was_told() {
+    let id = Id(1, 0);
+    let (applied, served) = (|token| Event::Applied { id, token }, Event::Served { id, token: 7 });
+    for sound in [vec![served.clone(), applied(7)], vec![applied(7)], vec![Event::LeftOut { id }]] {
+        assert_finds(&[], sound);
+    }
+    assert_finds(&[Breach::AppliedTwice], [applied(7), fault(EVERY_EXCUSE, 0, 9), applied(8)]);
+    assert_finds(&[Breach::FalseAnswer], [served.clone(), fault(EVERY_EXCUSE, 0, 9)]);
+    assert_finds(&[Breach::FalseAnswer], [served, applied(8)]);
+    assert_finds(&[Breach::FalseAnswer], [Event::LeftOut { id }, applied(7)]);
+}
+
+#[test]
 fn work_that_runs_again() {
     assert_finds(&[], [ran(1, 0, true), ran(2, 10, true), recorded(2, 20), recorded(2, 30)]);
     assert_finds(&[Breach::RanTwice], [ran(1, 0, false), ran(2, 10, false)]);
@@ -305,6 +318,7 @@ fn a_task_that_is_not_served_in_time() {
     assert_finds(&[Breach::Stalled], history(unlike, &[0, 40_001]));
     assert_finds(&[Breach::Stalled], history(unlike, &[0]));
     assert_finds(&[Breach::Starved], history(alike, &[0]));
+    assert_finds(&[Breach::Starved], history([Work::Batch; 2], &[0]));
     assert_eq!(check(&[]).violations[0].breach, Breach::Stalled);
 }
 

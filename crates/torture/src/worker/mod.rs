@@ -2,6 +2,7 @@
 //!
 //! It takes an order from each line of stdin, and the end of stdin ends it.
 
+mod batch;
 mod breaking;
 mod mild;
 mod once;
@@ -30,7 +31,7 @@ pub(crate) const END_PROBE: &str = "end probe";
 /// The order to stop working, and the second time to say which tickets are left.
 pub(crate) const STOP: &str = "stop";
 
-const TASKS: [Work; 16] = [
+const TASKS: [Work; 17] = [
     Work::Mutex,
     Work::Mutex,
     Work::QuietMutex,
@@ -47,6 +48,7 @@ const TASKS: [Work; 16] = [
     Work::FencedWrite,
     Work::RunOnce,
     Work::Broken,
+    Work::Batch,
 ];
 const PROBES_AT_ONCE: usize = 12;
 
@@ -92,10 +94,13 @@ pub(crate) async fn run(brief: Brief) {
     };
     if let Load::Full { ref ledger, fence, rest } = brief.load {
         let ledger = Ledger::at(ledger);
+        let batching = TASKS.iter().position(|work| *work == Work::Batch).unwrap();
+        let credits = batch::open(&client, (ledger.clone(), fence), (witness.clone(), batching));
         let mut rng = Rng::with_seed(brief.seed);
         let mut hand = |task| Hand {
             client: &client,
             ledger: &ledger,
+            credits: &credits,
             witness: &witness,
             fence,
             rest,

@@ -5,6 +5,8 @@
 
 use std::cell::Cell;
 use std::io::Write;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use fencepost::{ErrorKind, Held};
@@ -20,9 +22,10 @@ pub(super) fn report(event: &Event) {
     std::io::stdout().write_all(line.as_bytes()).unwrap();
 }
 
+#[derive(Clone)]
 pub(super) struct Witness {
     pub worker: WorkerId,
-    ids: Cell<u64>,
+    ids: Arc<AtomicU64>,
 }
 
 /// A guard under watch. Declare it after the guard, so that it is dropped first.
@@ -34,11 +37,11 @@ pub(super) struct Watch {
 
 impl Witness {
     pub(super) fn new(worker: WorkerId) -> Self {
-        Self { worker, ids: Cell::new(0) }
+        Self { worker, ids: Arc::default() }
     }
 
     pub(super) fn next_id(&self) -> Id {
-        Id(self.worker, self.ids.replace(self.ids.get() + 1))
+        Id(self.worker, self.ids.fetch_add(1, Ordering::Relaxed))
     }
 
     /// Records a grant, unless it is lost already.

@@ -8,6 +8,7 @@ use fencepost::{Acquire, Client, ErrorKind, Guard, Held};
 use futures_util::future::join_all;
 use tokio::time::{sleep, timeout};
 
+use super::batch::Credits;
 use super::witness::{Watch, Witness, report};
 use crate::history::{
     Event, LEASE, LONG_HELD, MUTEXES, Mode, PERMITS, RWLOCK, SEMAPHORE, Time, Work, now,
@@ -20,6 +21,7 @@ const ACCOUNTS: [&str; 2] = ["account/0", "account/1"];
 pub(super) struct Hand<'a> {
     pub client: &'a Client,
     pub ledger: &'a Ledger,
+    pub credits: &'a Credits,
     pub witness: &'a Witness,
     pub fence: bool,
     pub rest: Duration,
@@ -87,6 +89,7 @@ impl Hand<'_> {
                 Ok(watch.end_with(office.resign()).await?)
             }
             Work::FencedWrite => self.credit(asked).await,
+            Work::Batch => self.submit_some().await,
             Work::RunOnce => self.run_once(asked).await,
             Work::Broken => self.hold_until_broken(asked).await,
             Work::Keep | Work::Peer(_) => unreachable!("{work:?} is not among the tasks"),
@@ -125,7 +128,7 @@ impl Hand<'_> {
         let [before, midway] = [(); 2].map(|()| self.up_to_millis(longest));
         let write = async {
             sleep(before).await;
-            let written = self.ledger.credit(account, &guard, self.fence, midway).await;
+            let written = self.ledger.credit(account, &[], &guard, self.fence, midway).await;
             if written.as_ref().is_err_and(|error| kind_of(error) == Some(ErrorKind::Lost)) {
                 report(&Event::FencedOff);
             }
