@@ -16,13 +16,13 @@ pub(crate) fn draw(report: &Report, path: &Path) -> Result<()> {
     let (least, most) = (ratios().fold(0.5, f64::min) / 1.5, ratios().fold(2.0, f64::max) * 1.5);
 
     let page =
-        SVGBackend::new(path, (1100, 90 + 26 * u32::try_from(rows.len())?)).into_drawing_area();
+        SVGBackend::new(path, (1400, 90 + 26 * u32::try_from(rows.len())?)).into_drawing_area();
     page.fill(&WHITE)?;
     let font = ("sans-serif", 15).into_font().color(&BLACK);
     let page = page.titled("fencepost's rate over the peer's", ("sans-serif", 18))?;
     let mut chart = ChartBuilder::on(&page)
         .margin(10)
-        .margin_left(600)
+        .margin_left(900)
         .x_label_area_size(25)
         .build_cartesian_2d((least..most).log_scale().base(2.0), 0.0..rows.len() as f64)?;
     let times = |ratio: &f64| format!("{ratio}×");

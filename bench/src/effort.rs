@@ -8,7 +8,7 @@ pub(crate) struct Effort {
     pub round: Duration,
     pub java_warm_up: Duration,
     pub lease: Duration,
-    /// Divides the numbers of waiters and of held locks.
+    /// Divides the numbers of waiters, held locks and buyers.
     pub shrink: usize,
 }
 

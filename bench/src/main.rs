@@ -9,6 +9,7 @@ mod hand_off;
 mod races;
 mod replay;
 mod report;
+mod sale;
 mod servers;
 mod subject;
 mod worker;
@@ -22,6 +23,7 @@ use testkit::stores::{STORES, Store};
 
 use crate::effort::Effort;
 use crate::report::Report;
+use crate::sale::seller::{self, Way};
 use crate::servers::Server;
 use crate::subject::Subject;
 use crate::worker::Load;
@@ -58,6 +60,8 @@ enum Part {
         load: Load,
     },
     #[command(hide = true)]
+    Seller { way: Way, store: String, database: String, buyers: u32 },
+    #[command(hide = true)]
     Hold { url: String, count: usize, lease_ms: u64 },
 }
 
@@ -66,6 +70,9 @@ async fn main() -> Result<()> {
     let arguments = Arguments::parse();
     match arguments.part {
         Some(Part::Worker { subject, url, load }) => worker::serve(subject, &url, load).await,
+        Some(Part::Seller { way, store, database, buyers }) => {
+            seller::serve(way, &store, &database, buyers).await
+        }
         Some(Part::Hold { url, count, lease_ms }) => {
             capacity::hold(&url, count, Duration::from_millis(lease_ms)).await
         }
@@ -100,6 +107,9 @@ async fn measure(arguments: &Arguments) -> Result<Report> {
                     let url = server.at_a_distance()?;
                     race.run(&title, (server, &url), effort, &mut report).await?;
                 }
+                Row::Sale { sale, is_distant } => {
+                    sale.run(&title, (server, is_distant), effort, &mut report).await?;
+                }
                 Row::HandOff => hand_off::run(server, effort, &mut report).await?,
                 Row::Capacity => capacity::run(server, effort, &mut report).await?,
                 Row::Replay => replay::run(server, &mut report).await?,
@@ -114,6 +124,7 @@ async fn measure(arguments: &Arguments) -> Result<Report> {
 enum Row {
     Race(races::Race),
     DistantRace(races::Race),
+    Sale { sale: sale::Sale, is_distant: bool },
     HandOff,
     Capacity,
     Replay,
@@ -126,6 +137,10 @@ fn rows(store: &Store, smoke: bool) -> Vec<(String, Row)> {
     let mut rows: Vec<_> = races().map(|race| (title(&race.work()), Row::Race(race))).collect();
     let distant = races().filter(|race| race.also_distant).take(if smoke { 1 } else { usize::MAX });
     rows.extend(distant.map(|race| (title(&race.work()) + ", +2 ms", Row::DistantRace(race))));
+    for (is_distant, ending) in [(false, ""), (true, ", +2 ms")] {
+        let sales = sale::all().into_iter().filter(|sale| sale.feature == store.feature);
+        rows.extend(sales.map(|sale| (title(sale.work) + ending, Row::Sale { sale, is_distant })));
+    }
     let last =
         if store.has_server { ("replay", Row::Replay) } else { ("the command", Row::Command) };
     let others = [("hand-off", Row::HandOff), last, ("capacity", Row::Capacity)];

@@ -49,6 +49,7 @@ pub(crate) fn all() -> Vec<Race> {
         spread("redis", &[Rslock]),
         Race { ours: RedissonLayout, ..spread("redis", &[RLock]) },
         crowd("redis", &[RFairLock, RLock]),
+        nearby(crowd("redis", &[Released])),
         Race { compares_waits: true, ..busy("redis", &[Rslock]) },
         free("zookeeper", &[Curator]),
         clients("zookeeper", &[Curator]),
@@ -64,6 +65,8 @@ struct Entrant {
     crew: Crew,
     rates: Sample,
     waits_ms: Sample,
+    /// What Redis ran for each grant.
+    commands: Sample,
 }
 
 impl Race {
@@ -87,13 +90,17 @@ impl Race {
                 crew,
                 rates: Sample::default(),
                 waits_ms: Sample::default(),
+                commands: Sample::default(),
             });
         }
         // Long enough for starvation to show.
         let window: Duration = effort.round * if self.compares_waits { 6 } else { 1 };
         for _ in 0..effort.rounds {
             for entrant in &mut entrants {
+                let before = self.commands_so_far(server).await?;
                 let tally = entrant.crew.work(window).await?;
+                let commands = self.commands_so_far(server).await? - before;
+                entrant.commands.push(commands as f64 / tally.all as f64);
                 entrant.rates.push(tally.in_window as f64 / window.as_secs_f64());
                 entrant.waits_ms.push(tally.longest_wait.as_secs_f64() * 1000.0);
             }
@@ -121,12 +128,34 @@ impl Race {
                 theirs: peer.waits_ms.clone(),
                 requests: None,
             }));
+            report.comparisons.extend((peer.subject == Released).then(|| Comparison {
+                work: format!("{title}: the server's commands for each grant"),
+                peer: peer.subject.title(),
+                unit: "",
+                ours: ours.commands.clone(),
+                theirs: peer.commands.clone(),
+                requests: None,
+            }));
         }
         Ok(())
     }
 
+    /// All that Redis has run, inside scripts too, if this race compares that.
+    async fn commands_so_far(&self, server: &Server) -> Result<u64> {
+        if !self.peers.contains(&Released) {
+            return Ok(0);
+        }
+        let redis = redis::Client::open(&*server.url)?;
+        let mut connection = redis.get_multiplexed_async_connection().await?;
+        let stats: String =
+            redis::cmd("INFO").arg("commandstats").query_async(&mut connection).await?;
+        let calls = stats.lines().filter_map(|line| line.split_once(":calls=")?.1.split_once(','));
+        calls.map(|(count, _)| Ok(count.parse::<u64>()?)).sum()
+    }
+
     pub(crate) fn work(&self) -> String {
         let layout = if self.ours == RedissonLayout { "Redisson's layout, " } else { "" };
-        format!("{layout}{}", self.work)
+        let released = if self.peers.contains(&Released) { ", since the release" } else { "" };
+        format!("{layout}{}{released}", self.work)
     }
 }

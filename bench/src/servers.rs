@@ -26,7 +26,8 @@ impl Server {
         client.mutex("ready").lock().await?.release().await?;
         // Without the directory of `local:`.
         let server = client.diagnose().await?.server;
-        report.setting.extend(server.split(" in ").next().map(str::to_owned));
+        let server = server.split(" in ").next().map(str::to_owned);
+        report.setting.extend(server.filter(|it| !report.setting.contains(it)));
         client.close().await?;
         Ok(Self { store, url, deployment })
     }

@@ -22,6 +22,8 @@ pub(crate) enum Subject {
     Fencepost,
     /// Ours, with `?layout=redisson`.
     RedissonLayout,
+    /// Ours, as it was last released.
+    Released,
     SetNx,
     Rslock,
     RLock,
@@ -36,6 +38,7 @@ impl Subject {
         match self {
             Self::Fencepost => "fencepost",
             Self::RedissonLayout => "fencepost, Redisson's layout",
+            Self::Released => "fencepost's last release",
             Self::SetNx => "SET NX and a release script",
             Self::Rslock => "rslock",
             Self::RLock => "Redisson RLock",
@@ -102,8 +105,8 @@ impl Locker {
             Subject::ForUpdate => {
                 Self::MysqlRow(MySqlPoolOptions::new().max_connections(tasks).connect(url).await?)
             }
-            Subject::RLock | Subject::RFairLock | Subject::Curator => {
-                anyhow::bail!("{} runs in the Java worker", subject.title())
+            Subject::Released | Subject::RLock | Subject::RFairLock | Subject::Curator => {
+                anyhow::bail!("{} runs in another program", subject.title())
             }
         })
     }

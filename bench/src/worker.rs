@@ -7,7 +7,7 @@
 use std::process::Command;
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use futures_util::future::{join_all, try_join_all};
 use testkit::process::{Talker, program};
 use tokio::io::{AsyncBufReadExt, BufReader, stdin};
@@ -58,31 +58,59 @@ impl Crew {
         processes: u32,
         load: Load,
     ) -> Result<Self> {
-        let mut workers = Vec::new();
-        for _ in 0..processes {
-            let mut command = if subject.is_java() {
-                // The JVM's own defaults, as a service would run it.
-                let mut java = Command::new(program("java", "default-jdk-headless"));
-                java.args(["-cp", &testkit::java::classpath("peers", "default"), "peers.Worker"]);
-                java
-            } else {
-                let mut ourselves = Command::new(std::env::current_exe()?);
-                ourselves.arg("worker");
-                ourselves
+        let numbers = [load.clients.into(), load.tasks.into(), load.names.into(), load.work_ms];
+        let command = || {
+            let (mut command, subject) = match subject {
+                Subject::Released => (released()?, Subject::Fencepost),
+                _ if subject.is_java() => (java("Worker"), subject),
+                _ => (ourselves("worker")?, subject),
             };
-            let numbers = [load.clients.into(), load.tasks.into(), load.names.into(), load.work_ms];
             command.args([&subject.word(), url]).args(numbers.map(|number| number.to_string()));
-            workers.push(Talker::spawn(command));
-        }
+            Ok(command)
+        };
+        Self::of(processes, command).await
+    }
+
+    pub(crate) async fn of(processes: u32, command: impl Fn() -> Result<Command>) -> Result<Self> {
+        let workers = (0..processes).map(|_| command().map(Talker::spawn));
+        let workers = workers.collect::<Result<Vec<_>>>()?;
         join_all(workers.iter().map(|worker| worker.expect("ready"))).await;
         Ok(Self(workers))
     }
 
     pub(crate) async fn work(&self, window: Duration) -> Result<Tally> {
-        let millis = window.as_millis().to_string();
-        let lines = join_all(self.0.iter().map(|worker| worker.ask(&millis))).await;
+        let lines = self.answers(window).await;
         lines.iter().try_fold(Tally::default(), |sum, line| Ok(sum.plus(Tally::parse(line)?)))
     }
+
+    /// Each process's line, after it has worked for this long.
+    pub(crate) async fn answers(&self, window: Duration) -> Vec<String> {
+        let millis = window.as_millis().to_string();
+        join_all(self.0.iter().map(|worker| worker.ask(&millis))).await
+    }
+}
+
+/// With the JVM's own defaults, as a service would run it.
+pub(crate) fn java(class: &str) -> Command {
+    let mut java = Command::new(program("java", "default-jdk-headless"));
+    java.args(["-cp", &testkit::java::classpath("peers", "default"), &format!("peers.{class}")]);
+    java
+}
+
+pub(crate) fn ourselves(part: &str) -> Result<Command> {
+    let mut command = Command::new(std::env::current_exe()?);
+    command.arg(part);
+    Ok(command)
+}
+
+/// The last release's own worker, built as this one was.
+fn released() -> Result<Command> {
+    let folder = if cfg!(debug_assertions) { "../released" } else { "../released/optimized" };
+    let program = std::env::current_exe()?.with_file_name(folder).join("bench");
+    ensure!(program.exists(), "{} is missing: run scripts/bench", program.display());
+    let mut command = Command::new(program);
+    command.arg("worker");
+    Ok(command)
 }
 
 pub(crate) async fn serve(subject: Subject, url: &str, load: Load) -> Result<()> {

@@ -24,11 +24,11 @@ import org.redisson.config.Config;
  * that bench/src/worker.rs describes.
  */
 public final class Worker {
-  private interface Step {
+  interface Step {
     void run() throws Exception;
   }
 
-  private record Mutex(Step lock, Step unlock) {}
+  record Mutex(Step lock, Step unlock) {}
 
   private record Tally(long inWindow, long all, long longestWaitNanos) {
     Tally plus(Tally other) {
@@ -86,7 +86,7 @@ public final class Worker {
     return tally;
   }
 
-  private static Function<String, Mutex> connect(String subject, String url) throws Exception {
+  static Function<String, Mutex> connect(String subject, String url) throws Exception {
     if (subject.equals("curator")) {
       CuratorFramework curator =
           CuratorFrameworkFactory.newClient(
