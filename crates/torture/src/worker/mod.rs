@@ -19,6 +19,7 @@ use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::time::{Instant, sleep};
 
+use self::batch::Credits;
 use self::once::Probes;
 use self::witness::{Witness, report};
 use self::work::Hand;
@@ -95,7 +96,7 @@ pub(crate) async fn run(brief: Brief) {
     if let Load::Full { ref ledger, fence, rest } = brief.load {
         let ledger = Ledger::at(ledger);
         let batching = TASKS.iter().position(|work| *work == Work::Batch).unwrap();
-        let credits = batch::open(&client, (ledger.clone(), fence), (witness.clone(), batching));
+        let credits = Credits::open(&client, (ledger.clone(), fence), (witness.clone(), batching));
         let mut rng = Rng::with_seed(brief.seed);
         let mut hand = |task| Hand {
             client: &client,

@@ -89,7 +89,11 @@ impl Hand<'_> {
                 Ok(watch.end_with(office.resign()).await?)
             }
             Work::FencedWrite => self.credit(asked).await,
-            Work::Batch => self.submit_some().await,
+            Work::Batch => {
+                let outcomes = self.credits.submit_some(self.witness, &mut self.rng).await;
+                outcomes.into_iter().for_each(|outcome| self.judge(outcome));
+                Ok(())
+            }
             Work::RunOnce => self.run_once(asked).await,
             Work::Broken => self.hold_until_broken(asked).await,
             Work::Keep | Work::Peer(_) => unreachable!("{work:?} is not among the tasks"),
