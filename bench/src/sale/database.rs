@@ -102,8 +102,7 @@ impl Database {
 
 /// It does not ping before each use, which would cost every way a round trip.
 async fn pool<Db: sqlx::Database>(url: &str) -> sqlx::Result<Pool<Db>> {
-    let size = std::env::var("POOL").map_or(CONNECTIONS, |it| it.parse().unwrap()); // TEMPORARY
-    PoolOptions::new().max_connections(size).test_before_acquire(false).connect(url).await
+    PoolOptions::new().max_connections(CONNECTIONS).test_before_acquire(false).connect(url).await
 }
 
 fn orders<Db: sqlx::Database>(buyers: Vec<i64>) -> QueryBuilder<Db>
