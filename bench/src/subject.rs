@@ -59,8 +59,8 @@ impl Subject {
         if self == Self::ForUpdate {
             let create = sqlx::raw_sql(CREATE_THE_ROW);
             match Locker::connect(self, url, 1).await? {
-                Locker::PostgresRow(pool) => drop(create.execute(&pool).await?),
-                Locker::MysqlRow(pool) => drop(create.execute(&pool).await?),
+                Locker::PostgresRow(pool) => _ = create.execute(&pool).await?,
+                Locker::MysqlRow(pool) => _ = create.execute(&pool).await?,
                 _ => {}
             }
         }

@@ -46,6 +46,8 @@ struct Submission<R, T> {
 /// The outer error is the lock's, and the inner one the work's.
 type Served<T> = BoxFuture<'static, Result<Result<Vec<T>, Source>>>;
 
+type Answer<T> = oneshot::Receiver<Result<T>>;
+
 struct Shared<R, T> {
     acquisition: Acquisition,
     serve: Box<dyn Fn(Guard, Vec<R>) -> Served<T> + Send + Sync>,
@@ -278,7 +280,7 @@ impl<R: Send + 'static, T: Send + 'static> Shared<R, T> {
         self: &Arc<Self>,
         request: R,
         deadline: Option<Instant>,
-    ) -> Result<(Place<'_, R, T>, oneshot::Receiver<Result<T>>)> {
+    ) -> Result<(Place<'_, R, T>, Answer<T>)> {
         let runtime = Handle::try_current().map_err(|_| {
             Error::invalid("a batch needs a Tokio runtime; see fencepost::blocking")
         })?;
