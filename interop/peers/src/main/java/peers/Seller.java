@@ -45,7 +45,7 @@ public final class Seller {
               error.printStackTrace();
               System.exit(1);
             });
-    Worker.Mutex stock = Worker.connect(args[0], args[1]).apply(args[0] + "-stock");
+    var locks = Worker.connect(args[0], args[1]);
     Seller seller = new Seller(URI.create(args[2]));
     int buyers = Integer.parseInt(args[3]);
     System.out.println("ready");
@@ -57,6 +57,8 @@ public final class Seller {
       List<Callable<String>> loops = new ArrayList<>();
       for (int next = 0; next < buyers; next++) {
         long buyer = next;
+        // Threads that share one of Curator's mutexes all wake at each hand-off.
+        Worker.Mutex stock = locks.apply(args[0] + "-stock");
         loops.add(() -> seller.repeat(stock, buyer, end));
       }
       StringBuilder waits = new StringBuilder();
