@@ -5,7 +5,9 @@
 
 use crate::escape::{may_hold_password, quoted};
 use crate::exit::Failure;
-use crate::store::is_server_url;
+
+/// How the URLs of the stores on servers start.
+const SERVER_SCHEMES: [&str; 5] = ["redis", "zk", "postgres", "mysql", "mariadb"];
 
 /// Refuses a lock name or a key that looks like another, or has a password. `what` says which it is.
 pub(crate) fn check(what: &str, name: &str) -> Result<(), Failure> {
@@ -39,4 +41,9 @@ pub(crate) fn check(what: &str, name: &str) -> Result<(), Failure> {
 pub(crate) fn is_invisible(character: char) -> bool {
     character.is_control()
         || matches!(character, '\u{ad}' | '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2060}'..='\u{2069}' | '\u{feff}')
+}
+
+pub(crate) fn is_server_url(word: &str) -> bool {
+    let scheme = word.trim().split_once("://").unwrap_or_default().0.to_ascii_lowercase();
+    SERVER_SCHEMES.iter().any(|known| scheme.starts_with(known))
 }

@@ -14,8 +14,6 @@ use crate::stderr::say;
 use crate::{duration, name};
 
 const DEFAULT_URL: &str = "local:";
-/// How the URLs of the stores on servers start.
-const SERVER_SCHEMES: [&str; 5] = ["redis", "zk", "postgres", "mysql", "mariadb"];
 
 /// Each part is `None` where nothing sets it.
 pub(crate) struct Store {
@@ -126,7 +124,7 @@ impl Store {
         if scheme.eq_ignore_ascii_case("memory") {
             say!("memory: is private to this process, so it keeps nobody out");
         }
-        if self.is_default() && is_server_url(name) {
+        if self.is_default() && name::is_server_url(name) {
             say!("that URL is taken as a name on local:, which is this host only; see --store");
         }
         Ok(())
@@ -166,9 +164,4 @@ fn given<T: PartialEq>(
 ) -> Option<Setting<T>> {
     let is_variable = env::var(variable).is_ok_and(|text| parse(&text) == value);
     Setting::of(value, if is_variable { variable } else { flag })
-}
-
-pub(crate) fn is_server_url(word: &str) -> bool {
-    let scheme = word.trim().split_once("://").unwrap_or_default().0.to_ascii_lowercase();
-    SERVER_SCHEMES.iter().any(|known| scheme.starts_with(known))
 }

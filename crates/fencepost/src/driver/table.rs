@@ -323,9 +323,10 @@ impl TicketTable {
 
         let places = [entry.filed_at, entry.place()];
         entry.filed_at = places[1];
-        let firsts = (places[0] != places[1])
-            .then(|| self.waiters.relocate(entry.name(), key, places, now))
-            .unwrap_or_default();
+        let firsts = match places[0] == places[1] {
+            true => [None; 2],
+            false => self.waiters.relocate(entry.name(), key, places, now),
+        };
 
         let mut timer = entry.deadline().min(entry.patience_ends());
         for (role, due) in [(Role::Tickets, entry.work_at()), (Role::Renewals, entry.renew_at())] {

@@ -7,11 +7,13 @@ use super::{Context, Store, StoreUrl};
 use crate::base::error::{Error, Result};
 use crate::base::lease;
 
+type Open = fn(StoreUrl, Context) -> Result<Arc<dyn Store>>;
+
 pub(crate) struct Backend {
     schemes: &'static [&'static str],
     /// The Cargo feature that brings it.
     feature: &'static str,
-    open: Option<fn(StoreUrl, Context) -> Result<Arc<dyn Store>>>,
+    open: Option<Open>,
     pub default_lease: Duration,
     /// It lives in this process, on the clock of the caller's runtime.
     pub in_process: bool,
