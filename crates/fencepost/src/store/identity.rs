@@ -1,7 +1,7 @@
 //! Who a ticket belongs to, and how stores write that down for onlookers.
 
 use std::borrow::Cow;
-use std::sync::LazyLock;
+use std::sync::{LazyLock, OnceLock};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -23,6 +23,8 @@ pub(crate) struct Identity {
     host: String,
     pid: u32,
     user: Option<String>,
+    /// The description of a ticket with no label, from when it was first asked for.
+    unlabelled: OnceLock<String>,
 }
 
 /// It decides nothing, so later versions may add fields, and readers ignore those they do not know.
@@ -46,12 +48,14 @@ impl Identity {
             Error::new(ErrorKind::Store, format!("the system gives no random numbers: {error}"))
         })?;
         let host = gethostname::gethostname().to_string_lossy().into_owned();
-        Ok(Self { client, command: program(), host, pid: std::process::id(), user: USER.clone() })
+        let (pid, user) = (std::process::id(), USER.clone());
+        Ok(Self { client, command: program(), host, pid, user, unlabelled: OnceLock::new() })
     }
 
     /// A JSON object with the host, process id, label, user and command, to keep with the ticket.
     pub(crate) fn describe(&self, ticket: &Ticket) -> String {
-        self.describe_after(ticket, Duration::ZERO)
+        let fresh = || self.describe_after(ticket, Duration::ZERO);
+        if ticket.label.is_some() { fresh() } else { self.unlabelled.get_or_init(fresh).clone() }
     }
 
     /// The same, for a holder that was granted this long after it joined.

@@ -116,9 +116,8 @@ fn redisson_braced(name: &str) -> String {
 /// Refuses a name that is one of the keys which Redisson keeps beside another name's lock.
 pub(super) fn check_not_redissons(name: &Name) -> Result<()> {
     let text = name.as_str();
-    let is_hold_key = text.rsplit_once(":rwlock_timeout:").is_some_and(|(_, count)| {
-        !count.is_empty() && count.bytes().all(|byte| byte.is_ascii_digit())
-    });
+    let before_count = text.trim_end_matches(|last: char| last.is_ascii_digit());
+    let is_hold_key = before_count.len() < text.len() && before_count.ends_with(":rwlock_timeout:");
     if is_hold_key || REDISSON_PREFIXES.iter().any(|prefix| text.starts_with(prefix)) {
         return Err(Error::invalid(format!(
             "lock name {name} is reserved on Redis: Redisson names its own keys like that"
