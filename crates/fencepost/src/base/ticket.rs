@@ -36,11 +36,6 @@ impl TicketId {
         Self { client: random, serial: Self::DETACHED }
     }
 
-    #[cfg(feature = "_sql")]
-    pub(crate) fn is_detached(self) -> bool {
-        self.serial & Self::DETACHED != 0
-    }
-
     /// The id that comes so many after this one.
     pub(crate) fn plus(self, count: usize) -> Self {
         Self { serial: self.serial.wrapping_add(count as u64), ..self }

@@ -4,7 +4,6 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
-use std::time::Duration;
 
 use super::backend::Backend;
 use super::connection::Row;
@@ -25,8 +24,6 @@ use crate::store::{Identity, Op, Request, Standing};
 
 /// Enough for a window to outgrow any queue.
 const ROUNDS: usize = 8;
-/// The longest for which a crash of the server may undo a release.
-const SHORT_LEASE: Duration = Duration::from_secs(60);
 
 /// What a client keeps from one batch to the next.
 pub(super) struct ClientState {
@@ -211,24 +208,10 @@ impl<'a> Batch<'a> {
             // Apart, since two statements on our rows could lock them in another order than a
             // renewal does.
             (!downgrade.is_empty()).then(|| backend.write(Durability::WhileClientsRun, &downgrade)),
-            (!change.is_empty()).then(|| backend.write(self.durability(), &change)),
+            (!change.is_empty()).then(|| backend.write(Durability::WhileClientsRun, &change)),
             Some(backend.read(&after)),
         ];
         script.into_iter().flatten().collect()
-    }
-
-    /// That of the joins and leaves. A ticket that a crash brings back serves nobody, and its
-    /// successors keep their own rows. So losing a leave only delays the queue, by a lease.
-    fn durability(&self) -> Durability {
-        let may_be_lost = |Request { ticket, op, .. }: &Request| match op {
-            Op::Join { .. } => false,
-            Op::Leave => ticket.lease <= SHORT_LEASE && !ticket.id.is_detached(),
-            Op::Poll | Op::Downgrade | Op::Move { .. } => true,
-        };
-        match self.open_requests().all(may_be_lost) {
-            true => Durability::BestEffort,
-            false => Durability::WhileClientsRun,
-        }
     }
 
     /// The moves, in the groups that move as one.

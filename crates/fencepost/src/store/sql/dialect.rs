@@ -18,8 +18,6 @@ pub(super) enum Durability {
     /// It matters only to running clients, so it may be lost in a crash that ends them all. That
     /// goes for a counter too, since tokens never fall behind the clock.
     WhileClientsRun,
-    /// It may be lost in any crash, which only keeps waiters waiting.
-    BestEffort,
 }
 
 /// A value in a [table](Dialect::table). The cells of one column are of one kind.

@@ -1,12 +1,11 @@
 //! Servers that are full, slow, offline or locked by another session.
 
 use sqlx::{AssertSqlSafe, Connection, Executor, MySqlConnection, PgConnection, SqliteConnection};
-use testkit::deployment::Deployment;
 use testkit::proxy::Proxy;
 use testkit::sql::{MySql, Postgres, Server, Settings};
 
 use super::support::*;
-use crate::steps::{hand_over, is_busy, lock};
+use crate::steps::hand_over;
 
 on_each_server!(and_local: a_loss_to_a_table_lock_names_it_and_the_remedy);
 
@@ -165,31 +164,4 @@ async fn results_are_kept_as_far_as_mysql_takes_them() {
         error.kind() == ErrorKind::ResultNotKept && !error.to_string().contains("packet"),
         "{error}"
     );
-}
-
-#[tokio::test]
-#[ignore = "needs postgresql: run scripts/test"]
-async fn a_release_that_a_failover_undoes_admits_no_second_holder() {
-    let primary = Postgres::launch(Settings::quick()).await;
-    let (standby, lease) = (primary.standby().await, Duration::from_secs(60));
-    let client = connect(&primary.url(), lease).await;
-    let guard = lock(&client, "job").await;
-    let (released, next) = (guard.token(), Waiter::for_mutex(&client, "job").await);
-    let successor = connect(&standby.url(), lease).await;
-    let waiters = || async { successor.status("job").await.unwrap().waiters.len() };
-    wait::until("the standby has both", || async { waiters().await == 1 }).await;
-    standby.promote().await;
-
-    // From here on, a commit that waits for the standby never ends.
-    let database = primary.database();
-    database.execute("ALTER SYSTEM SET synchronous_standby_names = 'absent'").await;
-    database.execute("SELECT pg_reload_conf()").await;
-    let is_set = || async { database.rows("SHOW synchronous_standby_names").await == ["absent"] };
-    wait::until("the setting applies", is_set).await;
-    guard.release().await.unwrap();
-    let _holder = next.granted().await;
-
-    assert!(is_busy(&successor, "job").await);
-    successor.break_lock("job", released).now().await.unwrap().unwrap();
-    assert!(is_busy(&successor, "job").await);
 }

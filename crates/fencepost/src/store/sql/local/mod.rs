@@ -129,7 +129,7 @@ impl Dialect for Local {
     fn write(&self, durability: Durability, statements: &str) -> String {
         let synchronous = match durability {
             Durability::Always => database::DURABLY,
-            Durability::WhileClientsRun | Durability::BestEffort => "PRAGMA synchronous = NORMAL;",
+            Durability::WhileClientsRun => "PRAGMA synchronous = NORMAL;",
         };
         format!("{synchronous}BEGIN IMMEDIATE;{statements}COMMIT;")
     }

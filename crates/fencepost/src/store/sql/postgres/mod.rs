@@ -72,10 +72,9 @@ impl Dialect for Postgres {
         SqlDialect::Postgres
     }
 
-    /// Clients outlive a crash of the server, so what matters to them is durable.
-    fn write(&self, durability: Durability, statements: &str) -> String {
-        let waits = if durability == Durability::BestEffort { "off" } else { "on" };
-        self.transaction(&format!("synchronous_commit = {waits}"), statements)
+    /// Clients outlive a crash of the server, so every commit is durable.
+    fn write(&self, _: Durability, statements: &str) -> String {
+        self.transaction("synchronous_commit = on", statements)
     }
 
     fn brief_lock_wait(&self) -> String {
