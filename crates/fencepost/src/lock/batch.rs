@@ -8,7 +8,7 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
-use tokio::runtime::Handle;
+use tokio::runtime::{Handle, RuntimeFlavor};
 use tokio::sync::{Notify, oneshot};
 use tokio::time::Instant;
 
@@ -88,8 +88,9 @@ impl Mutex {
     /// order. Clients take turns by the batch.
     ///
     /// `work` is cloned for each batch, and runs as under [`Acquire::run`](crate::Acquire::run), in
-    /// a task on the runtime of the batch's first caller. No caller can cancel it, so give it a
-    /// timeout of its own if it could hang.
+    /// a task on a caller's runtime, which must go on running until it ends. A caller that gives
+    /// up does not cancel it, so give it a timeout of its own if it could hang. Callers do not wait
+    /// for the release, so [`close`](crate::Client::close) the client before the process exits.
     ///
     /// ```
     /// # #[tokio::main(flavor = "current_thread")]
@@ -330,7 +331,10 @@ impl<R: Send + 'static, T: Send + 'static> Shared<R, T> {
             let wanted = queue.requests.extract_if(.., |_, waiting| waiting.is_wanted());
             wanted.take(most).map(|(_, waiting)| waiting).collect()
         };
-        let Some(runtime) = taken.first().map(|first| first.runtime.clone()) else { return true };
+        // A runtime of one thread runs nothing once its caller has stopped waiting.
+        let runtimes = taken.iter().map(|waiting| &waiting.runtime);
+        let runtime = runtimes.min_by_key(|it| it.runtime_flavor() == RuntimeFlavor::CurrentThread);
+        let Some(runtime) = runtime.cloned() else { return true };
         let (requests, callers): (Vec<_>, Vec<_>) =
             taken.into_iter().map(|waiting| (waiting.request, waiting.caller)).unzip();
         let shared = self.clone();

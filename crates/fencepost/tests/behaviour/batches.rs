@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex};
 use fencepost::{Batch, Error, blocking};
 use futures_util::future::join_all;
 use futures_util::{FutureExt, poll};
+use tokio::runtime::Runtime;
 use tokio::sync::mpsc::unbounded_channel;
 
 use crate::harness::prelude::*;
@@ -93,12 +94,20 @@ async fn a_runtime_that_lies_idle_holds_up_no_other_caller(env: Env) {
     let guard = env.lock(&client).await.unwrap();
     // Tokio does not let a task drop a runtime.
     let idle = ManuallyDrop::new(tokio::runtime::Builder::new_current_thread().build().unwrap());
+    let mut stalled = batch.submit(1);
     {
         let _inside = idle.enter();
-        assert!(batch.submit(1).now_or_never().is_none());
+        assert!((&mut stalled).now_or_never().is_none());
+    }
+    let (busy, mut second) = (ManuallyDrop::new(Runtime::new().unwrap()), batch.submit(2));
+    {
+        let _inside = busy.enter();
+        assert!((&mut second).now_or_never().is_none());
     }
     drop(guard);
-    assert_eq!(promptly("another runtime's batch", batch.submit(2)).await.unwrap(), 4);
+    assert_eq!(promptly("another runtime's batch", second).await.unwrap(), 4);
+    assert_eq!(stalled.await.unwrap(), 2);
+    ManuallyDrop::into_inner(busy).shutdown_background();
     ManuallyDrop::into_inner(idle).shutdown_background();
 }
 
