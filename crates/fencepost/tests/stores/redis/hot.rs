@@ -70,6 +70,15 @@ async fn a_foreign_holder_that_took_the_name_is_not_handed_on() {
 
 #[tokio::test]
 #[ignore = "needs redis-server: run scripts/test"]
+async fn a_join_tells_a_holder_whose_name_was_taken() {
+    let (server, client, guard, _waiters) = hot_name().await;
+    server.run(&["SET", "job", "theirs", "PX", "3600000"]).await;
+    let _joiner = tokio::spawn(client.mutex("job").lock());
+    wait::within("the holder is told", guard.lost()).await;
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server: run scripts/test"]
 async fn a_join_starts_afresh_in_a_queue_that_has_lost_a_key() {
     for lost in [ORDER, EXPIRY, "fencepost:tickets:{job}"] {
         let (server, client, _guard, _waiters) = hot_name().await;

@@ -1,6 +1,6 @@
 -- The two steps of a hot name in the plain layout: a waiter joins behind an exclusive holder, and
--- that holder hands the lock to an exclusive waiter. They store what queue.lua would, in half as
--- many commands. Anything unusual gives nil before the first write, and is left to queue.lua.
+-- that holder hands the lock to an exclusive waiter. They store what queue.lua would, in far
+-- fewer commands. Anything unusual gives nil before the first write, and is left to queue.lua.
 --
 -- A `leave` comes here only if the mark stands. Tickets that have expired further back stay until
 -- queue.lua next sees the queue.
@@ -48,7 +48,8 @@ if leaves then
 end
 
 local expires = now + ARGV[at + 3]
-if head[4] or expires > horizon + 0 or call('EXISTS', order) == 0 then
+if head[4] or expires > horizon + 0 or call('EXISTS', order) == 0
+  or call('MGET', name)[1] ~= 'fencepost' then
   return nil
 end
 call('HSET', tickets,
