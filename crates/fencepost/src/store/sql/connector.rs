@@ -29,6 +29,11 @@ pub(super) trait Connector: Dialect + 'static {
     /// Creates whichever tables are missing, safely while other clients do the same.
     async fn create_tables(&self, connection: &mut dyn Connection) -> Result<()>;
 
+    /// How many connections may go on waiting for the answer to a call that has timed out.
+    fn late_answers(&self) -> usize {
+        2
+    }
+
     fn explain(&self, error: sqlx::Error) -> Error {
         to_error(error)
     }

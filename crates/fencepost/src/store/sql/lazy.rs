@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
+use futures_util::TryFutureExt;
 use tokio::sync::{Mutex, MutexGuard};
 
 use super::connection::Row;
@@ -12,6 +13,7 @@ use super::dialect::Durability;
 use super::failure::without_tables;
 use super::pool::Pool;
 use crate::base::error::Result;
+use crate::base::timeout::{OPENING, within};
 use crate::sql::fault::Fault;
 
 /// How long a server is taken to be as fit as it was.
@@ -108,9 +110,14 @@ impl LazyConnection {
 
     /// Sends `script` as it is, whatever the server and its tables are like.
     pub(super) async fn query(&self, script: String) -> Result<Vec<Row>> {
+        self.query_within(OPENING, script).await
+    }
+
+    /// The same, with a limit on how long its answer may keep the next call waiting.
+    pub(super) async fn query_within(&self, limit: Duration, script: String) -> Result<Vec<Row>> {
         let (_turn, mut rows) = (self.turn().await, Vec::new());
-        let outcome = self.pool.take().await?.send(script, &mut rows).await;
-        outcome.map(|()| rows).map_err(|error| self.connector().explain(error))
+        let sent = self.pool.take().await?.send(script, &mut rows);
+        within(limit, sent.map_err(|error| self.connector().explain(error))).await.map(|()| rows)
     }
 
     pub(super) async fn ping(&self) -> Result<()> {

@@ -34,6 +34,8 @@ pub(super) struct Pool {
     idle: Mutex<Vec<Pooled>>,
     /// A permit for each idle connection, so that calls get them in turn.
     available: Semaphore,
+    /// A permit for each connection that may wait for a late answer.
+    late: Arc<Semaphore>,
     /// Each connection has a clone.
     census: Arc<()>,
     /// When a connection last failed or was overdue, as those idle since then may be dead too.
@@ -69,6 +71,7 @@ struct Opening {
 impl Pool {
     pub(super) fn new(connector: Arc<dyn Connector>) -> Arc<Self> {
         Arc::new(Self {
+            late: Arc::new(Semaphore::new(connector.late_answers())),
             connector,
             lacks_table: AtomicBool::new(false),
             idle: Mutex::default(),
@@ -219,13 +222,18 @@ impl Loan<'_> {
     /// has timed out by then. `rows` gets those that came before a failure too.
     pub(super) async fn send(self, script: String, rows: &mut Vec<Row>) -> sqlx::Result<()> {
         let (Self { mut pooled, doubt }, (_waiting, gone)) = (self, oneshot::channel::<()>());
-        let pool = Arc::downgrade(doubt.0);
+        let (pool, late) = (Arc::downgrade(doubt.0), doubt.0.late.clone());
+        let given_up = gone.then(async move |_| {
+            if let Ok(_permit) = late.try_acquire() {
+                tokio::time::sleep(LATE_ANSWER).await;
+            }
+        });
         let exchange = tokio::spawn(async move {
             let mut rows = Vec::new();
             let outcome = tokio::select! {
                 biased;
+                () = given_up => Err(sqlx::Error::PoolTimedOut),
                 outcome = pooled.examined.connection.run_into(script, &mut rows) => outcome,
-                () = gone.then(|_| tokio::time::sleep(LATE_ANSWER)) => Err(sqlx::Error::PoolTimedOut),
             };
             if let Some(pool) = pool.upgrade().filter(|_| outcome.is_ok()) {
                 pool.put(pooled);

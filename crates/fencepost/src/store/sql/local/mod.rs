@@ -145,6 +145,11 @@ impl Dialect for Local {
 
 #[async_trait]
 impl Connector for Local {
+    /// A write that waits for the file's lock would otherwise land after the leave that undoes it.
+    fn late_answers(&self) -> usize {
+        0
+    }
+
     async fn open(&self) -> Result<Box<dyn Connection>> {
         let directory = self.location().await?.directory.clone();
         if !self.writes.load(SeqCst) {

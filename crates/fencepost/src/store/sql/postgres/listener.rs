@@ -122,7 +122,9 @@ impl Subscription {
     async fn subscribe(&self, connection: &Weak<LazyConnection>) -> Result<Option<PgListener>> {
         let Some(mut listener) = within(OPENING, self.listen()).await? else { return Ok(None) };
         let connection = connection.upgrade().ok_or_else(Error::closed)?;
-        within(OPENING, connection.query(format!("NOTIFY {};", self.channel))).await?;
+        // The tickets' requests wait behind this one, which may have met a silent connection.
+        let proof = connection.query_within(PATIENCE, format!("NOTIFY {};", self.channel));
+        within(OPENING, proof).await?;
         drop(connection);
         within(PATIENCE, self.receive(&mut listener)).await?;
         Ok(Some(listener))
