@@ -245,6 +245,10 @@ pub(crate) async fn a_user_who_cannot_create_tables_can_use_them(bench: &Bench) 
         Kind::Postgres => ("PASSWORD", "ALL TABLES IN SCHEMA public".into()),
         _ => ("IDENTIFIED BY", format!("{}.*", database.name())),
     };
+    if KIND == Kind::Postgres {
+        // Before PostgreSQL 15, everybody may.
+        bench.execute("REVOKE CREATE ON SCHEMA public FROM PUBLIC").await;
+    }
     bench.execute(&format!("CREATE USER {user} {password} 'x'")).await;
     bench.execute(&format!("GRANT {rights} ON {tables} TO {user}")).await;
     let pool = connect(&database.url_as(&user, "x"), 1).await;
