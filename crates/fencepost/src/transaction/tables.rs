@@ -1,8 +1,9 @@
 //! Making the tables and the routine.
 
+use super::drivers::other::{DriverTransaction, SqlDriver};
 use super::failure::Failure;
 use super::session::{READ_COMMITTED, Session, SqlPool, owned, query};
-use super::upsert::postgres;
+use super::upsert::{make_tables, postgres};
 use super::{engine, routine, schemas};
 use crate::base::error::Result;
 use crate::sql::dialect::SqlDialect;
@@ -44,6 +45,18 @@ pub fn schema(dialect: SqlDialect) -> String {
 pub async fn create_tables(pool: &impl SqlPool) -> Result<()> {
     let creating = async { create(pool.connection().await?.session()).await };
     creating.await.map_err(|failure| failure.about("creating fencepost's tables"))
+}
+
+impl<D: SqlDriver> DriverTransaction<'_, D> {
+    /// Creates this module's tables if they are missing, as a step of a migration. **On MySQL that
+    /// commits the transaction.** The routine is made only by [`create_tables`] and [`schema`].
+    ///
+    /// # Cancel safety
+    ///
+    /// If the future is dropped, the transaction must be rolled back.
+    pub async fn create_tables(&mut self) -> Result<()> {
+        make_tables(self, None).await.map_err(|it| it.about("creating fencepost's tables"))
+    }
 }
 
 async fn create(session: &mut dyn Session) -> Result<(), Failure> {

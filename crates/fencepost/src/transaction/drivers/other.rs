@@ -135,6 +135,12 @@ impl<'c, D: SqlDriver> DriverTransaction<'c, D> {
         }
     }
 
+    /// Whether [`into_inner`](Self::into_inner) would refuse it. The work of a
+    /// [`once`](crate::transaction::once) can ask this too.
+    pub fn must_roll_back(&self) -> bool {
+        self.is_forbidden || self.is_interrupted
+    }
+
     /// Gives the driver's transaction back, for you to commit.
     ///
     /// # Errors

@@ -110,20 +110,11 @@ impl Upsert {
         let left = || limits.wait.map(|it| it.min(LONGEST_WAIT).saturating_sub(started.elapsed()));
         match self.write(session, Limits { wait: left(), ..limits }).await {
             Err(missing) if missing.fault == Fault::MissingTable => {
-                let created = match session.dialect() {
-                    // Creating a table would commit the transaction there.
-                    SqlDialect::MySql => return Err(missing),
-                    SqlDialect::Postgres => {
-                        let limits = Limits::waiting(left().or(Some(schemas::CHANGE_WAIT)));
-                        let created = postgres::run(session, &schemas::creation(), limits).await;
-                        created.map_err(schemas::creation_failed)
-                    }
-                    SqlDialect::Sqlite => {
-                        let tables = transaction_tables::statements(transaction_tables::SQLITE);
-                        sqlite::run(session, tables, left()).await
-                    }
-                };
-                created.map_err(|failure| match failure.fault {
+                // Creating a table would commit the transaction there.
+                if session.dialect() == SqlDialect::MySql {
+                    return Err(missing);
+                }
+                make_tables(session, left()).await.map_err(|failure| match failure.fault {
                     Fault::Refused => failure.taken_as(Fault::MissingTable),
                     _ => failure,
                 })?;
@@ -192,6 +183,23 @@ impl Upsert {
             self.assignments(|_, value| value.to_owned()),
             self.in_our_format(&self.only_if)
         )
+    }
+}
+
+/// Makes the missing tables inside the caller's transaction, which on MySQL commits it.
+pub(super) async fn make_tables(
+    session: &mut dyn Session,
+    wait: Option<Duration>,
+) -> Result<(), Failure> {
+    use transaction_tables::{MYSQL, SQLITE, statements};
+    match session.dialect() {
+        SqlDialect::MySql => session.run(statements(MYSQL)).await.map(drop),
+        SqlDialect::Postgres => {
+            let limits = Limits::waiting(wait.or(Some(schemas::CHANGE_WAIT)));
+            let created = postgres::run(session, &schemas::creation(), limits).await;
+            created.map(drop).map_err(schemas::creation_failed)
+        }
+        SqlDialect::Sqlite => sqlite::run(session, statements(SQLITE), wait).await.map(drop),
     }
 }
 
