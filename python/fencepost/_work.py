@@ -1,0 +1,52 @@
+"""Checks on the functions that users give us. Each mistake here would otherwise be silent."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+from .errors import SafeToRetry
+
+
+class NotRun(SafeToRetry, TypeError):
+    """The work gave a coroutine, so none of its body has run."""
+
+
+def require_plain(function: Callable[..., Any]) -> None:
+    if inspect.iscoroutinefunction(function):
+        raise TypeError(f"{function!r} is async: use fencepost.asyncio")
+    _refuse_generator(function)
+
+
+def require_async(function: Callable[..., Any]) -> None:
+    _refuse_generator(function)
+    if not inspect.iscoroutinefunction(function):
+        raise TypeError(f"{function!r} is not async: use fencepost.Client")
+
+
+def require_attempt_parameter(work: Callable[..., Any]) -> None:
+    """Before the key is claimed, since afterwards a TypeError counts as an interruption."""
+    try:
+        inspect.signature(work).bind(None)
+    except TypeError as error:
+        raise TypeError(f"the work must take one argument, the attempt: {error}") from None
+    except ValueError:
+        pass  # Some built-in functions do not tell their signature.
+
+
+def finished(result: object) -> object:
+    """The result of work, unless it shows that the work has yet to run."""
+    if inspect.iscoroutine(result):
+        result.close()
+        raise NotRun("the work gave a coroutine, which nothing would await: use fencepost.asyncio")
+    if inspect.isgenerator(result) or inspect.isasyncgen(result):
+        raise TypeError("the work gave a generator, which would run only after its lock is gone")
+    return result
+
+
+async def awaited(result: object) -> object:
+    return finished(await result if inspect.isawaitable(result) else result)
+
+
+def _refuse_generator(function: Callable[..., Any]) -> None:
+    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+        raise TypeError(f"{function!r} is a generator, which runs only after the call has ended")
