@@ -96,7 +96,7 @@ def database_urls(url_of, tmp_path_factory):
     return urls
 
 
-@pytest.fixture
+@pytest.fixture(scope="session")
 def open_database(database_urls):
     """Connects by kind, or by dialect alone for its plainest driver."""
 
@@ -108,14 +108,18 @@ def open_database(database_urls):
     return open_database
 
 
+@pytest.fixture(scope="session")
+def onlookers(open_database):
+    with contextlib.ExitStack() as stack:
+        connect = functools.partial(open_database, autocommit=True)
+        yield {it: stack.enter_context(connect(it)) for it in databases.DIALECTS}
+
+
 @pytest.fixture
-def committed(open_database):
+def committed(onlookers):
     """Empties the ledgers, and gives a function that reads one from a connection of its own."""
-
-    def run(dialect, sql):
-        with open_database(dialect, autocommit=True) as db:
-            return db.execute(sql)
-
-    for dialect in databases.DIALECTS:
-        run(dialect, "DELETE FROM ledger")
-    return lambda dialect: sorted(it["entry"] for it in run(dialect, "SELECT entry FROM ledger"))
+    for db in onlookers.values():
+        db.execute("DELETE FROM ledger")
+    return lambda dialect: sorted(
+        row["entry"] for row in onlookers[dialect].execute("SELECT entry FROM ledger")
+    )

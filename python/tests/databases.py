@@ -56,7 +56,7 @@ def connect(kind, url, *, autocommit=False):
         return _plain(connection)
     if layer == "pymysql":
         login = {key.lower(): value for key, value in _login(url).items()}
-        login["database"] = login.pop("name")
+        login.update(database=login.pop("name"), ssl_disabled=True)
         cursor = pymysql.cursors.DictCursor
         return _plain(pymysql.connect(**login, autocommit=autocommit, cursorclass=cursor))
     level = None if autocommit else ""
