@@ -76,7 +76,8 @@ class _AsyncPsycopg(_Postgres):
 
 class _Asyncpg(_Postgres):
     async def run(self, sql: str) -> list[str]:
-        if not sql.startswith("SELECT"):
+        # These give no rows, and so can do with one round trip.
+        if sql.startswith(("SAVEPOINT ", "RELEASE ", "ROLLBACK", "DO ")):
             await self.raw.execute(sql)
             return []
         # Unnamed, so that it neither stays on the server nor pushes others out of the cache.

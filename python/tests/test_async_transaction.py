@@ -64,6 +64,25 @@ async def test_a_stale_holder_is_refused(connect, committed, redis_url, successo
     assert committed("postgres") == ["afterwards", "successor"]
 
 
+async def test_a_refusal_in_a_nested_transaction_commits_nothing(
+    connect, committed, on_redis, successor, name
+):
+    with on_redis.mutex(name) as stale, successor.mutex(name) as held:
+        async with connect() as db:
+            async with db.transaction():
+                await transaction.fence(db.connection, held.stamp)
+            with pytest.raises(Exception) as raised:  # noqa: B017 (Each driver has its own.)
+                async with db.transaction():
+                    await write(db, "stale")
+                    async with getattr(db.connection, "begin_nested", db.transaction)():
+                        await transaction.fence(db.connection, stale.stamp)
+    error = raised.value
+    while not isinstance(error, fencepost.Lost | None):
+        error = error.__context__
+    assert error.fenced
+    assert committed("postgres") == []
+
+
 async def test_autocommit_is_refused(connect, redis_url, name):
     async with Client(redis_url) as client, client.mutex(name) as held:
         async with connect(autocommit=True) as db:
