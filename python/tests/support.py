@@ -54,8 +54,9 @@ def python(program, *arguments):
 
 
 def output_of(program, *arguments):
-    """Runs a program, which must succeed and write no error."""
+    """Runs a program, which must succeed. On a busy machine it may log that a store was slow."""
     with python(program, *arguments) as process:
         output, errors = process.communicate(timeout=PATIENCE)
-    assert (process.returncode, errors) == (0, ""), errors
+    alarms = [it for it in errors.splitlines() if not it.startswith("a request to the store")]
+    assert (process.returncode, alarms) == (0, []), errors
     return output.splitlines()

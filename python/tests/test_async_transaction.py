@@ -71,7 +71,7 @@ async def test_a_refusal_in_a_nested_transaction_commits_nothing(
         async with connect() as db:
             async with db.transaction():
                 await transaction.fence(db.connection, held.stamp)
-            with pytest.raises(Exception) as raised:  # noqa: B017 (Each driver has its own.)
+            with pytest.raises(Exception) as raised:  # Each driver has its own.
                 async with db.transaction():
                     await write(db, "stale")
                     async with getattr(db.connection, "begin_nested", db.transaction)():

@@ -120,7 +120,7 @@ def test_a_loss_is_seen_logged_and_hides_no_other_exception(on_redis, name, capl
     with pytest.raises(KeyError), on_redis.mutex(name).lock(expire_after=1) as held:
         assert held.wait_lost()
         assert held.remaining == 0
-        with pytest.raises(fencepost.Lost, match="expire_after"):
+        with pytest.raises(fencepost.Lost, match=name):
             held.check()
         raise KeyError
     (record,) = until(lambda: [it for it in caplog.records if name in it.message])

@@ -187,6 +187,7 @@ def test_the_exit_is_quiet_with_daemon_threads_that_hold_wait_and_loop(on_redis,
 
         def hold():
             with client.mutex(name) as held:
+                is_held.set()
                 while True:
                     held.wait_lost(timeout=0.001)
 
@@ -194,9 +195,10 @@ def test_the_exit_is_quiet_with_daemon_threads_that_hold_wait_and_loop(on_redis,
             while True:
                 client.mutex(name + "/loop").lock().release()
 
+        is_held = threading.Event()
         for target in hold, hold, loop:
             threading.Thread(target=target, daemon=True).start()
-        while not client.status(name).waiters:
+        while not (is_held.is_set() and client.status(name).waiters):
             pass
     """
     assert output_of(program, redis_url, name) == []
@@ -205,9 +207,9 @@ def test_the_exit_is_quiet_with_daemon_threads_that_hold_wait_and_loop(on_redis,
     assert len(on_redis.status(name).holders) == 1
 
 
-def test_the_exit_does_not_hang_on_a_store_that_is_gone(name):
+def test_the_exit_does_not_hang_on_a_store_that_is_gone():
     program = """
-        import subprocess, sys, fencepost
+        import sys, fencepost
         sys.path.append(sys.argv[1])
         from support import serve
         with serve("redis") as url:
