@@ -26,7 +26,8 @@ async fn fired(server: &Server) -> u64 {
 #[tokio::test]
 #[ignore = "needs zookeeper: run scripts/test"]
 async fn a_release_wakes_one_of_a_hundred_waiters() {
-    let server = Server::launch(Options::new()).await;
+    // Always on the system's server, since 3.5 does not count the watches that fire.
+    let server = Server::launch(Options::default()).await;
     let mut guard = lock(&connect(&server.url(), LONG).await, "/herd").await;
     let mut waiters = Vec::new();
     let onlooker = connect(&server.url(), LONG).await;
