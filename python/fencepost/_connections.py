@@ -22,6 +22,10 @@ class Connection:
     def forbid_commit(self) -> None:
         self.driver.forbid_commit()
 
+    def is_given_back(self) -> bool:
+        """Whether the driver's connection has gone back to a pool, and may be someone else's."""
+        return False
+
 
 class _Django(Connection):
     def __init__(self, wrapper: Any) -> None:
@@ -35,6 +39,8 @@ class _Django(Connection):
     async def around_work(self) -> AsyncIterator[None]:
         with importlib.import_module("django.db.transaction").atomic(self._wrapper.alias):
             yield
+            # Or `atomic` would undo the writes in silence, and the key be recorded without them.
+            self._wrapper.validate_no_broken_transaction()
 
     def forbid_commit(self) -> None:
         super().forbid_commit()
@@ -47,10 +53,14 @@ class _Django(Connection):
 class _Session(Connection):
     """SQLAlchemy's session, whose savepoints also flush and expire its objects."""
 
-    def __init__(self, driver: Driver, session: Any, *, is_async: bool) -> None:
+    def __init__(self, driver: Driver, session: Any, lent: Any, *, is_async: bool) -> None:
         super().__init__(driver)
         self._session = session
+        self._lent = lent
         self._is_async = is_async
+
+    def is_given_back(self) -> bool:
+        return bool(self._lent.closed)
 
     @contextlib.asynccontextmanager
     async def around_work(self) -> AsyncIterator[None]:
@@ -74,7 +84,8 @@ def adapt(given: Any) -> Connection:
     ):
         return _Django(given)
     if is_a(given, "sqlalchemy.orm", "Session") or is_a(given, "sqlalchemy.orm", "scoped_session"):
-        session = _Session(adapt(given.connection()).driver, given, is_async=False)
+        lent = given.connection()
+        session = _Session(adapt(lent).driver, given, lent, is_async=False)
         # Now, since a flush inside our savepoint would be undone behind the session's back.
         given.flush()
         return session
@@ -100,9 +111,10 @@ async def _ready(connection: Connection) -> Connection:
 
 
 async def _adapt_async_session(session: Any) -> Connection:
-    connection = await _adapt_async_connection(await session.connection())
+    lent = await session.connection()
+    connection = await _adapt_async_connection(lent)
     await session.flush()
-    return _Session(connection.driver, session, is_async=True)
+    return _Session(connection.driver, session, lent, is_async=True)
 
 
 async def _adapt_async_connection(connection: Any) -> Connection:

@@ -7,10 +7,11 @@ from ._connections import Connection
 from ._module import native
 from ._native import Exchange, Request
 from ._results import encode_result
+from .errors import Invalid
 
 Work = Callable[[], Awaitable[object]]
 
-_at_work: dict[int, Exchange] = {}
+_at_work: dict[int, tuple[Connection, Exchange]] = {}
 """By connection. Calls from inside run-once work join its exchange, which knows its savepoints."""
 
 
@@ -25,7 +26,7 @@ def perform_now(connection: Connection, request: Request, work: Work | None = No
 
 async def perform(connection: Connection, request: Request, work: Work | None = None) -> Any:
     driver = connection.driver
-    outer = _at_work.get(id(driver.raw))
+    outer = _outer_exchange(connection)
     exchange = outer or native.Exchange(driver.dialect, request)
     kind, value, must_roll_back = outer.nest(request) if outer else exchange.start()
     # What Python code raises has to wait until the library has taken back what it had begun.
@@ -50,6 +51,10 @@ async def perform(connection: Connection, request: Request, work: Work | None = 
             else:
                 interruption, step = error, exchange.failed(None, "interrupted", error)
         kind, value, must_roll_back = step
+        if connection.is_given_back():
+            raise interruption or Invalid(
+                "the work has ended the session's transaction: commit or roll back after `run`"
+            ) from failure
 
     if must_roll_back:
         connection.forbid_commit()
@@ -63,13 +68,18 @@ async def perform(connection: Connection, request: Request, work: Work | None = 
     return value
 
 
+def _outer_exchange(connection: Connection) -> Exchange | None:
+    outer = _at_work.get(id(connection.driver.raw))
+    return None if outer is None or outer[0].is_given_back() else outer[1]
+
+
 async def _run(connection: Connection, exchange: Exchange, work: Work) -> object:
-    key = id(connection.driver.raw)
-    is_outermost = key not in _at_work
-    _at_work[key] = exchange
+    key, entry = id(connection.driver.raw), (connection, exchange)
+    if _outer_exchange(connection) is None:
+        _at_work[key] = entry
     try:
         async with connection.around_work():
             return await work()
     finally:
-        if is_outermost:
+        if _at_work.get(key) is entry:
             del _at_work[key]

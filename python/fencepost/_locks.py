@@ -7,7 +7,7 @@ from typing import ParamSpec, TypeVar
 
 from . import _faces, _native, _work
 from ._blocking import wait
-from ._blocks import OpenBlocks
+from ._blocks import OpenBlocks, caller
 from ._guard import Guard
 from ._native import Call
 from ._options import Duration
@@ -41,10 +41,10 @@ class Mutex(_Blocking, _faces.Mutex[Guard, Guard | None]):
         self._blocks: OpenBlocks[Guard] = OpenBlocks()
 
     def __enter__(self) -> Guard:
-        return self._blocks.enter(threading.get_ident(), self.lock())
+        return self._blocks.enter(caller(), threading.get_ident(), self.lock())
 
     def __exit__(self, kind: object, error: object, traceback: object) -> None:
-        self._blocks.leave(threading.get_ident()).__exit__(kind, error, traceback)
+        self._blocks.leave(caller(), threading.get_ident()).__exit__(kind, error, traceback)
 
     def __call__(self, function: Callable[P, R]) -> Callable[P, R]:
         _work.require_plain(function)
@@ -52,7 +52,7 @@ class Mutex(_Blocking, _faces.Mutex[Guard, Guard | None]):
         @functools.wraps(function)
         def locked(*args: P.args, **kwargs: P.kwargs) -> R:
             with self.lock():
-                return function(*args, **kwargs)
+                return _work.finished(function(*args, **kwargs))
 
         return locked
 

@@ -1,5 +1,6 @@
 """Run-once on a store, for threads."""
 
+import time
 from collections.abc import Callable
 
 from . import _native, _results, _work
@@ -44,13 +45,15 @@ class Once:
         claim = wait(self._session.client().begin(self._settings()))
         if isinstance(claim, str):
             return _results.outcome(claim, replayed=True)
+        started = time.monotonic()
         try:
             attempt = Attempt(claim)
             attempt.check()
-            result = _results.encode_result(_work.finished(work(attempt)))
+            result = _results.encode_result(_work.finished(work(attempt), _work.NotRun))
             wait(claim.finish(result))
-        except SafeToRetry:
-            wait(claim.fail())
+        except SafeToRetry as error:
+            if _work.is_own(error, started):
+                wait(claim.fail())
             raise
         finally:
             claim.abandon()

@@ -68,4 +68,5 @@ class SafeToRetry(Exception):
     """Raise this, or a subclass, from run-once work that has had no effect.
 
     The next caller then runs the work afresh. Any other exception leaves the outcome unknown.
+    So does this one for run-once work further out, which it says nothing about.
     """

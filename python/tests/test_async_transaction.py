@@ -134,6 +134,13 @@ async def test_work_that_is_cancelled_is_undone(connect, committed, name):
     assert committed("postgres") == ["before"]
 
 
+@pytest.mark.parametrize("connect", ["session+asyncpg"], indirect=True)
+async def test_work_that_ends_its_sessions_transaction_is_told(connect, name):
+    async with connect() as db:
+        with pytest.raises(fencepost.Invalid, match="ended the session's transaction"):
+            await transaction.once(db.connection, "recharge", name).run(db.connection.commit)
+
+
 async def test_a_wait_for_a_key_can_be_cancelled(connect, open_database, name):
     async def wait_for_the_key():
         async with connect() as db, db.transaction():

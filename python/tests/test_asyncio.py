@@ -167,6 +167,41 @@ async def test_work_may_say_that_it_is_safe_to_retry(redis_url, name):
         assert await client.once("export", name).run(lambda _: 7) == fencepost.Outcome(7, False)
 
 
+async def test_an_inner_run_cannot_say_that_the_outer_is_safe_to_retry(redis_url, name):
+    async def decline(_):
+        raise fencepost.SafeToRetry
+
+    async with Client(redis_url) as client:
+        with pytest.raises(fencepost.SafeToRetry):
+            await client.once("charge", name).run(lambda _: client.once("mail", name).run(decline))
+        with pytest.raises(fencepost.OutcomeUnknown):
+            await client.once("charge", name).run(decline)
+
+
+async def test_a_generator_as_work_leaves_the_key_unused(name):
+    async def work(_):
+        yield
+
+    async with Client("memory:") as client:
+        with pytest.raises(TypeError, match="generator"):
+            await client.once("export", name).run(work)
+        assert await client.once("export", name).record() is None
+
+
+async def test_a_generator_that_released_the_mutex_leaves_the_next_block_alone(name):
+    async def dependency():
+        async with mutex as held:
+            await held.release()
+            yield
+
+    async with Client("memory:") as client:
+        mutex, earlier = client.mutex(name), dependency()
+        await anext(earlier)
+        async with mutex as held:
+            await anext(earlier, None)
+            held.check()
+
+
 def test_a_blocking_function_is_not_decorated():
     with pytest.raises(TypeError, match="not async"):
         Client("memory:").mutex("a")(print)

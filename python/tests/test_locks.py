@@ -200,6 +200,22 @@ def generator_function():
     yield
 
 
+def test_a_generator_that_lost_the_mutex_leaves_the_next_block_alone(on_redis, name):
+    """FastAPI begins and ends such a dependency on any thread of its pool."""
+    mutex = on_redis.mutex(name)
+
+    def dependency():
+        with mutex as held:
+            yield held
+
+    stale = dependency()
+    on_redis.break_lock(name, next(stale).token, now=True)
+    with mutex as held:
+        with pytest.raises(fencepost.Lost):
+            next(stale, None)
+        held.check()
+
+
 @pytest.mark.parametrize(
     ("mistake", "kind", "words"),
     [
@@ -217,6 +233,8 @@ def generator_function():
         (lambda c: c.lock_all("stock"), TypeError, "list of names"),
         (lambda c: c.mutex("a")(coroutine_function), TypeError, "fencepost.asyncio"),
         (lambda c: c.mutex("a")(generator_function), TypeError, "generator"),
+        (lambda c: c.mutex("a")(lambda: coroutine_function())(), TypeError, "fencepost.asyncio"),
+        (lambda c: c.mutex("a")(lambda: generator_function())(), TypeError, "generator"),
     ],
 )
 def test_a_mistake_is_named(mistake, kind, words):

@@ -62,6 +62,19 @@ def test_work_may_say_that_it_is_safe_to_retry(client, name):
     assert client.once("recharge", name).run(never) == Outcome(None, True)
 
 
+def test_an_inner_run_cannot_say_that_the_outer_is_safe_to_retry(on_redis, name):
+    declined = fencepost.SafeToRetry()
+
+    def decline(_):
+        raise declined
+
+    for scope in "charge", "refund":
+        with pytest.raises(fencepost.SafeToRetry):
+            on_redis.once(scope, name).run(lambda _: on_redis.once("mail", name).run(decline))
+        assert on_redis.once("mail", name).record() is None
+        assert on_redis.once(scope, name).record() == Record("interrupted", None)
+
+
 def test_the_decorator_takes_key_and_fingerprint_from_the_arguments(on_redis, name):
     runs = []
 

@@ -190,6 +190,37 @@ def test_django_drops_the_commit_hooks_of_work_that_is_undone(open_database, nam
     assert called == ["kept"]
 
 
+def test_work_that_django_rolls_back_unasked_is_not_recorded(open_database, committed, name):
+    def work():
+        db.write("credit")
+        # As `Model.save` does.
+        with contextlib.suppress(django.db.IntegrityError):
+            with django.db.transaction.mark_for_rollback_on_error():
+                db.write("credit")
+
+    with open_database("django-postgres") as db, db.transaction():
+        once = transaction.once(db.connection, "recharge", name)
+        with pytest.raises(django.db.transaction.TransactionManagementError):
+            once.run(work)
+        assert once.run(lambda: db.write("again")) == Outcome(None, False)
+    assert committed("postgres") == ["again"]
+
+
+@pytest.mark.parametrize("ending", ["commit", "rollback"])
+def test_a_connection_that_work_gave_back_to_the_pool_is_left_alone(database_urls, name, ending):
+    def work():
+        getattr(session, ending)()
+        assert transaction.once(other, "other", name).run(lambda: 7).value == 7
+
+    url = database_urls["postgres"].replace("postgres:", "postgresql+psycopg:")
+    engine = sqlalchemy.create_engine(url, pool_size=1)
+    with sqlalchemy.orm.Session(engine) as session, sqlalchemy.orm.Session(engine) as other:
+        with pytest.raises(fencepost.Invalid, match="ended the session's transaction"):
+            transaction.once(session, "recharge", name).run(work)
+        assert transaction.once(other, "other", name).run(never) == Outcome(7, True)
+    engine.dispose()
+
+
 def test_a_sessions_pending_objects_follow_the_work(open_database, committed, name):
     class Base(sqlalchemy.orm.DeclarativeBase):
         pass

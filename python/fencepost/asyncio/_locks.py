@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, ParamSpec, TypeAlias, TypeVar
 
 from .. import _faces, _native, _work
-from .._blocks import OpenBlocks
+from .._blocks import OpenBlocks, caller
 from .._native import Call
 from .._options import Duration
 from .._session import Session
@@ -39,10 +39,10 @@ class Mutex(_Awaited, _faces.Mutex[Acquiring, Trying]):
         self._blocks: OpenBlocks[Guard] = OpenBlocks()
 
     async def __aenter__(self) -> Guard:
-        return self._blocks.enter(asyncio.current_task(), await self.lock().__aenter__())
+        return self._blocks.enter(caller(), asyncio.current_task(), await self.lock().__aenter__())
 
     async def __aexit__(self, kind: object, error: object, traceback: object) -> None:
-        await self._blocks.leave(asyncio.current_task()).__aexit__(kind, error, traceback)
+        await self._blocks.leave(caller(), asyncio.current_task()).__aexit__(kind, error, traceback)
 
     def __call__(self, function: Callable[P, Awaitable[R]]) -> Callable[P, Coroutine[Any, Any, R]]:
         _work.require_async(function)

@@ -1,5 +1,6 @@
 """Run-once on a store, for asyncio."""
 
+import time
 from collections.abc import Callable
 
 from .. import _native, _results, _work
@@ -34,15 +35,18 @@ class Once:
 
         A cancellation during the work counts as an interruption. After it, the result is recorded.
         """
+        _work.refuse_generator(work)
         _work.require_attempt_parameter(work)
         claim = await wait(self._session.client().begin(self._settings()))
         if isinstance(claim, str):
             return _results.outcome(claim, replayed=True)
+        started = time.monotonic()
         try:
             result = _results.encode_result(await _until_lost(claim, work))
             await wait(claim.finish(result))
-        except SafeToRetry:
-            await wait(claim.fail())
+        except SafeToRetry as error:
+            if _work.is_own(error, started):
+                await wait(claim.fail())
             raise
         finally:
             claim.abandon()
@@ -61,7 +65,7 @@ async def _until_lost(claim: _native.Claim, work: Callable[[Attempt], object]) -
     watch = LossWatch()
     watch.enter(claim.held())
     try:
-        value = await _work.awaited(work(Attempt(claim, watch)))
+        value = await _work.awaited(work(Attempt(claim, watch)), _work.NotRun)
     except BaseException as error:
         watch.leave(error)
         raise
