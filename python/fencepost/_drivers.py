@@ -8,7 +8,9 @@ import contextlib
 import importlib
 import sys
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, cast
+
+from .errors import Invalid
 
 
 def is_a(value: object, module: str, name: str) -> bool:
@@ -155,6 +157,8 @@ _ASYNC = (("psycopg", "AsyncConnection", _AsyncPsycopg), ("asyncpg", "Connection
 def driver_of(raw: object, *, is_async: bool) -> Driver | None:
     for module, name, driver in _ASYNC if is_async else _BLOCKING:
         if is_a(raw, module, name):
+            if module == "psycopg" and cast("Any", raw).pgconn.pipeline_status:
+                raise Invalid("the connection is in pipeline mode, where no reply can be read")
             return driver(raw, module.partition(".")[0])
     return None
 

@@ -11,12 +11,14 @@ from .errors import Invalid
 
 logger = logging.getLogger("fencepost")
 
+THREAD_NAME = "fencepost-log"
+
 _forwarders: dict[int, threading.Thread] = {}
 
 
 def start() -> None:
     """Makes sure that this process has its forwarding thread."""
-    thread = threading.Thread(target=_forward, name="fencepost-log", daemon=True)
+    thread = threading.Thread(target=_forward, name=THREAD_NAME, daemon=True)
     if _forwarders.setdefault(os.getpid(), thread) is thread:
         # An interpreter that is exiting starts no thread.
         with contextlib.suppress(RuntimeError):

@@ -63,7 +63,14 @@ def _encode_fingerprint(request: object) -> str | Unwritable | None:
     def plain(value: object) -> object:
         return list(value) if isinstance(value, bytes) else _plain(value)
 
-    return None if request is None else _encode(request, plain)
+    text = None if request is None else _encode(request, plain)
+    if isinstance(text, str):
+        numbers: list[str] = []
+        json.loads(text, parse_int=numbers.append)
+        # The library would round it, and take two requests for one.
+        if not all(-(2**63) <= int(number) < 2**64 for number in numbers):
+            return Unwritable("an integer has more than 64 bits: give it as a string")
+    return text
 
 
 def outcome(result: object, replayed: bool) -> Outcome:

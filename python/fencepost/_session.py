@@ -43,9 +43,7 @@ class Session:
 
 
 def release_at_exit(guard: _native.Guard) -> None:
-    # A daemon thread works on during the exit, so its locks are left to their leases.
-    if not threading.current_thread().daemon:
-        _released_at_exit.add(guard)
+    _released_at_exit.add(guard)
 
 
 def forget_at_exit(guard: _native.Guard) -> None:
@@ -68,8 +66,10 @@ def _leave_parent() -> None:
 def _finish() -> None:
     _blocking.is_exiting = True
     deadline = time.monotonic() + EXIT_SECONDS
-    for guard in _released_at_exit.copy():
-        guard.release().cancel()
+    # A daemon thread works on during the exit, perhaps under a lock that another thread took.
+    if not any(it.daemon and it.name != _log.THREAD_NAME for it in threading.enumerate()):
+        for guard in _released_at_exit.copy():
+            guard.release().cancel()
     # Closing also takes waiters out of their queues, and sends releases that are still on their way.
     for session in _living():
         if (client := session.clients.get(os.getpid())) is not None:

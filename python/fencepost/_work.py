@@ -1,5 +1,6 @@
 """Checks on the functions that users give us. Each mistake here would otherwise be silent."""
 
+import contextlib
 import inspect
 import time
 from collections.abc import Callable
@@ -41,7 +42,9 @@ def finished(result: T, not_run: type[TypeError] = TypeError) -> T:
     if inspect.iscoroutine(result):
         result.close()
         raise not_run("the work gave a coroutine, which nothing would await: use fencepost.asyncio")
-    if inspect.isgenerator(result) or inspect.isasyncgen(result):
+    # What `contextmanager` makes of a generator is one too.
+    wrapped = contextlib.ContextDecorator, contextlib.AsyncContextDecorator
+    if inspect.isgenerator(result) or inspect.isasyncgen(result) or isinstance(result, wrapped):
         raise TypeError("the work gave a generator, which would run only after its lock is gone")
     return result
 

@@ -6,6 +6,7 @@ import pickle
 import socket
 import threading
 import time
+from contextlib import contextmanager
 from datetime import timedelta
 
 import pytest
@@ -235,6 +236,8 @@ def test_a_generator_that_lost_the_mutex_leaves_the_next_block_alone(on_redis, n
         (lambda c: c.mutex("a")(generator_function), TypeError, "generator"),
         (lambda c: c.mutex("a")(lambda: coroutine_function())(), TypeError, "fencepost.asyncio"),
         (lambda c: c.mutex("a")(lambda: generator_function())(), TypeError, "generator"),
+        (lambda c: c.mutex("a")(contextmanager(generator_function))(), TypeError, "generator"),
+        (lambda c: c.once("a", "k", fingerprint=[10**20]).run(id), fencepost.Invalid, "64 bits"),
     ],
 )
 def test_a_mistake_is_named(mistake, kind, words):

@@ -247,6 +247,12 @@ def test_a_transaction_block_on_an_autocommit_connection_is_taken(open_database,
         assert transaction.try_lock(db.connection, name)
 
 
+def test_pipeline_mode_is_refused(open_database, name):
+    with open_database("postgres") as db, db.connection.pipeline():
+        with pytest.raises(fencepost.Invalid, match="pipeline"):
+            transaction.lock(db.connection, name)
+
+
 def test_a_record_that_rust_wrote_is_replayed():
     rows = REPOSITORY / "crates/fencepost/tests/fixtures/transaction-v1.sql"
     with contextlib.closing(sqlite3.connect(":memory:")) as db:
