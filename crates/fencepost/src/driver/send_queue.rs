@@ -13,6 +13,9 @@ use crate::base::clock::Moment;
 use crate::base::error::Error;
 use crate::base::timeout::{OPENING, PATIENCE, backoff};
 
+/// Below this, a call of its own costs more than it saves.
+const SMALLEST_HALF: usize = 32;
+
 /// Each role has queues of its own, so that renewals never wait behind other work.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Role {
@@ -90,6 +93,13 @@ impl SendQueues {
 
     pub(super) fn pop(&mut self, id: QueueId) -> Option<u64> {
         self.queues.get_mut(&id)?.keys.pop_front()
+    }
+
+    /// How many requests the next call should take. Where several may be in flight, a crowd is
+    /// halved, so that the server works on one half while the client answers the other.
+    pub(super) fn batch_size(&self, id: QueueId, most: usize) -> usize {
+        let queue = self.queues.get(&id).filter(|queue| queue.most_in_flight > 1);
+        queue.map_or(most, |queue| queue.keys.len().div_ceil(2).max(SMALLEST_HALF).min(most))
     }
 
     /// Keeps only some of what waits in a queue, after a call that failed with no other in flight.

@@ -220,6 +220,7 @@ impl TicketTable {
         write: impl Fn(&mut TicketState, Option<Duration>, &mut Vec<T>),
     ) -> Option<Call<T>> {
         let (mut keys, mut batch) = (Vec::new(), Vec::new());
+        let most = self.queues.batch_size(queue, most);
         while batch.len() < most
             && let Some(key) = self.queues.pop(queue)
         {

@@ -33,6 +33,8 @@ const LONGEST_CLOSING: Duration = Duration::from_secs(60);
 const PER_TURN: usize = 1024;
 /// The first command cuts the first yield short, and the others leave time for other threads.
 const YIELDS: usize = 4;
+/// Callers on other threads get an eighth of a round trip to ask again, and no more than this.
+const LONGEST_GATHERING: Duration = Duration::from_micros(500);
 
 pub(super) enum Command {
     Join(Caller),
@@ -104,9 +106,10 @@ pub(super) async fn run(
             }
             Some(reply) = calls.next() => match reply {
                 Reply::Applied(call, results) => {
-                    let answered = call.batch.len();
+                    let waits = |it: &&Result<_>| matches!(it, Ok(Standing::Waiting { .. }));
+                    let answered = results.len() - results.iter().filter(waits).count();
                     task.tickets.applied(call, results, clock.now());
-                    gather(&commands, answered).await;
+                    gather(shared, (&commands, &events), answered).await;
                 }
                 Reply::Renewed(call, results) => {
                     if results.iter().any(Result::is_ok) {
@@ -127,7 +130,7 @@ pub(super) async fn run(
                 Reply::Job(call, results) => {
                     let answered = call.batch.len();
                     task.jobs.answered(call, results, clock.now());
-                    gather(&commands, answered).await;
+                    gather(shared, (&commands, &events), answered).await;
                 }
             },
             1.. = events.recv_many(&mut new_events, PER_TURN) => {}
@@ -210,11 +213,24 @@ impl Task {
 
 /// Callers that have just been answered often ask again at once. This lets them run first, so
 /// that they share one batch. Otherwise the first of them wakes the driver and goes alone.
-async fn gather(commands: &UnboundedReceiver<Command>, answered: usize) {
-    for _ in 0..YIELDS {
-        if answered == 1 || commands.len() >= answered {
-            return;
-        }
+async fn gather(
+    shared: &Shared,
+    (commands, events): (&UnboundedReceiver<Command>, &UnboundedReceiver<Event>),
+    answered: usize,
+) {
+    // Too short for a timer. A paused clock would never get there.
+    let time = match shared.clock {
+        Clock::System => (shared.round_trip() / 8).min(LONGEST_GATHERING),
+        _ => Duration::ZERO,
+    };
+    let (end, mut yields) = (shared.clock.now() + time, 0);
+    while answered > 1
+        && commands.len() < answered
+        && events.is_empty()
+        && (yields < YIELDS || shared.clock.now() < end)
+    {
+        yields += 1;
+        std::thread::yield_now();
         tokio::task::yield_now().await;
     }
 }
