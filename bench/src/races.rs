@@ -46,6 +46,7 @@ pub(crate) fn all() -> Vec<Race> {
     let clients = shape("16 clients on one name", 1, 16, 16, 1, 0);
     vec![
         free("redis", &[SetNx]),
+        nearby(Race { ours: Threadless, ..free("redis", &[SetNx]) }),
         spread("redis", &[Rslock]),
         Race { ours: RedissonLayout, ..spread("redis", &[RLock]) },
         crowd("redis", &[RFairLock, RLock]),
@@ -54,7 +55,7 @@ pub(crate) fn all() -> Vec<Race> {
         free("zookeeper", &[Curator]),
         clients("zookeeper", &[Curator]),
         spread("zookeeper", &[Curator]),
-        nearby(spread("postgres", &[Advisory])),
+        spread("postgres", &[Advisory]),
         nearby(busy("postgres", &[ForUpdate])),
         nearby(busy("mysql", &[ForUpdate])),
     ]
@@ -154,7 +155,11 @@ impl Race {
     }
 
     pub(crate) fn work(&self) -> String {
-        let layout = if self.ours == RedissonLayout { "Redisson's layout, " } else { "" };
+        let layout = match self.ours {
+            RedissonLayout => "Redisson's layout, ",
+            Threadless => "no renewal thread, ",
+            _ => "",
+        };
         let released = if self.peers.contains(&Released) { ", since the release" } else { "" };
         format!("{layout}{}{released}", self.work)
     }

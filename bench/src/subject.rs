@@ -24,6 +24,8 @@ pub(crate) enum Subject {
     RedissonLayout,
     /// Ours, as it was last released.
     Released,
+    /// Ours, with `without_renewal_thread`.
+    Threadless,
     SetNx,
     Rslock,
     RLock,
@@ -39,6 +41,7 @@ impl Subject {
             Self::Fencepost => "fencepost",
             Self::RedissonLayout => "fencepost, Redisson's layout",
             Self::Released => "fencepost's last release",
+            Self::Threadless => "fencepost, with no thread of its own",
             Self::SetNx => "SET NX and a release script",
             Self::Rslock => "rslock",
             Self::RLock => "Redisson RLock",
@@ -92,6 +95,9 @@ impl Locker {
             Subject::RedissonLayout => {
                 Self::Fencepost(fencepost::Client::connect(format!("{url}?layout=redisson")).await?)
             }
+            Subject::Threadless => Self::Fencepost(
+                fencepost::Client::builder(url).without_renewal_thread().connect().await?,
+            ),
             Subject::SetNx => {
                 let connection =
                     redis::Client::open(url)?.get_multiplexed_async_connection().await?;
