@@ -35,6 +35,7 @@ const PER_TURN: usize = 1024;
 const YIELDS: usize = 4;
 /// Callers on other threads get an eighth of a round trip to ask again, and no more than this.
 const LONGEST_GATHERING: Duration = Duration::from_micros(500);
+const NAP: Duration = Duration::from_micros(50);
 
 pub(super) enum Command {
     Join(Caller),
@@ -218,19 +219,17 @@ async fn gather(
     (commands, events): (&UnboundedReceiver<Command>, &UnboundedReceiver<Event>),
     answered: usize,
 ) {
-    // Too short for a timer. A paused clock would never get there.
-    let time = match shared.clock {
-        Clock::System => (shared.round_trip() / 8).min(LONGEST_GATHERING),
-        _ => Duration::ZERO,
-    };
-    let (end, mut yields) = (shared.clock.now() + time, 0);
-    while answered > 1
-        && commands.len() < answered
-        && events.is_empty()
-        && (yields < YIELDS || shared.clock.now() < end)
-    {
-        yields += 1;
-        std::thread::yield_now();
+    let is_over = || answered <= 1 || commands.len() >= answered || !events.is_empty();
+    for _ in 0..YIELDS {
+        if is_over() {
+            return;
+        }
+        tokio::task::yield_now().await;
+    }
+    // Tokio's timers are too coarse for this. A paused clock has no other threads to wait for.
+    let end = shared.clock.now() + (shared.round_trip() / 8).min(LONGEST_GATHERING);
+    while matches!(shared.clock, Clock::System) && !is_over() && shared.clock.now() + NAP < end {
+        std::thread::sleep(NAP);
         tokio::task::yield_now().await;
     }
 }
