@@ -295,8 +295,9 @@ impl Call<'_> {
         if groups.is_empty() {
             return Ok(Vec::new());
         }
-        // There, a round trip for NOSCRIPT could cost a lock.
-        let is_slow = connection.round_trip > self.topology.common.lease / 10;
+        // There, a round trip for NOSCRIPT could cost a lock. A server may also turn slow later.
+        let is_urgent = connection.round_trip > self.topology.common.lease / 10
+            || matches!(self.purpose, Purpose::Renewals);
         let mut pipeline = Pipeline::with_capacity(groups.len() + 1);
         // The text is sent once. The commands behind it then find the script by its digest.
         let mut source_sent = false;
@@ -307,7 +308,7 @@ impl Call<'_> {
             let (command, script) = (self.build)(node, group.slot, &group.requests);
             let unknown = script.filter(|script| {
                 !source_sent
-                    && (group.with_source || is_slow && connection.is_first_use(&script.digest))
+                    && (group.with_source || is_urgent && connection.is_first_use(&script.digest))
             });
             source_sent |= unknown.is_some();
             pipeline.add_command(unknown.map(|it| it.with_source(&command)).unwrap_or(command));
