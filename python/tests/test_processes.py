@@ -180,14 +180,15 @@ def test_the_exit_releases_what_is_still_held(client, url, name):
     until(lambda: not client.status(name).holders)
 
 
-def test_the_exit_frees_no_lock_under_a_daemon_thread(on_redis, redis_url, name):
+def test_the_exit_frees_no_lock_under_a_daemon_thread(redis_url, name):
     program = """
+        import atexit
+        atexit.register(lambda: print(guard.remaining > 0))  # It runs after ours.
         import sys, threading, fencepost
         guard = fencepost.Client(sys.argv[1], lease=3600).mutex(sys.argv[2]).lock()
         threading.Thread(target=threading.Event().wait, daemon=True).start()
     """
-    assert output_of(program, redis_url, name) == []
-    assert on_redis.status(name).holders
+    assert output_of(program, redis_url, name) == ["True"]
 
 
 def test_the_exit_is_quiet_with_daemon_threads_that_hold_wait_and_loop(on_redis, redis_url, name):
