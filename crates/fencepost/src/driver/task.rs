@@ -226,9 +226,13 @@ async fn gather(
         }
         tokio::task::yield_now().await;
     }
-    // Tokio's timers are too coarse for this. A paused clock has no other threads to wait for.
+    // Where several calls may be in flight, a straggler loses nothing. A paused clock never moves.
+    if shared.store.capabilities().in_flight > 1 || !matches!(shared.clock, Clock::System) {
+        return;
+    }
+    // Tokio's timers are too coarse for this.
     let end = shared.clock.now() + (shared.round_trip() / 8).min(LONGEST_GATHERING);
-    while matches!(shared.clock, Clock::System) && !is_over() && shared.clock.now() + NAP < end {
+    while !is_over() && shared.clock.now() + NAP < end {
         std::thread::sleep(NAP);
         tokio::task::yield_now().await;
     }
