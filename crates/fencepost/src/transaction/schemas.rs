@@ -28,8 +28,17 @@ const FIRST: &str =
     "(SELECT split_part(reset_val, ',', 1) FROM pg_settings WHERE name = 'search_path')";
 
 /// A PL/pgSQL block that fails if the session is not where the database's other users are.
+///
+/// A `DO` block is planned anew each time. So the usual case, one set that the session finds, is
+/// told by a query that is cheap to plan.
 pub(super) fn check() -> String {
-    block(IS_NAMED, "")
+    format!(
+        "BEGIN IF (SELECT min(relnamespace) = max(relnamespace) \
+         AND bool_or(oid = to_regclass('{FENCES}')) \
+         FROM pg_catalog.pg_class WHERE relname IN ('{ROW_LOCKS}', '{FENCES}', '{ONCE}')) \
+         IS NOT TRUE THEN {}; END IF; END",
+        block(IS_NAMED, "")
+    )
 }
 
 /// The same for a function with a path of its own, which hides where the session's came from.
