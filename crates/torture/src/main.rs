@@ -36,12 +36,12 @@ const SHORT: Goal = Goal {
     rest: Duration::from_millis(400),
     limit: Duration::from_secs(300),
 };
-const LONG: Goal = Goal {
-    grants: 100_000,
-    faults: 200,
-    rest: Duration::from_millis(100),
-    limit: Duration::from_secs(3600),
-};
+const LONG_GRANTS: u32 = 100_000;
+
+fn long_goal(grants: u32) -> Goal {
+    let limit = Duration::from_secs(3600) * grants.div_ceil(LONG_GRANTS).max(1);
+    Goal { grants: grants as usize, faults: 200, rest: Duration::from_millis(100), limit }
+}
 
 static THIS_PROGRAM: LazyLock<PathBuf> = LazyLock::new(|| std::env::current_exe().unwrap());
 
@@ -54,6 +54,9 @@ struct Options {
     /// At least 100,000 grants and 200 faults for each store, or a soak of a million names
     #[arg(long)]
     long: bool,
+    /// How many grants a long round must reach
+    #[arg(long, requires = "long", conflicts_with = "soak", default_value_t = LONG_GRANTS)]
+    grants: u32,
     /// Instead of faults, use many names once each, and check that nothing grows
     #[arg(long)]
     soak: bool,
@@ -80,6 +83,7 @@ struct Options {
 struct Test {
     store: String,
     long: bool,
+    grants: u32,
     soak: bool,
     fence: bool,
     seed: u64,
@@ -109,7 +113,7 @@ async fn main() -> ExitCode {
 }
 
 async fn conduct(options: Options) -> ExitCode {
-    let Options { long, soak, without_fence, .. } = options;
+    let Options { long, grants, soak, without_fence, .. } = options;
     let stores: Vec<_> = match &options.stores[..] {
         [] if without_fence => vec![setup_named("postgres")],
         [] => setups().filter(|setup| !(soak && setup.is_mild)).collect(),
@@ -118,7 +122,8 @@ async fn conduct(options: Options) -> ExitCode {
     let seed = options.seed.unwrap_or_else(|| fastrand::u64(..1_000_000));
     eprintln!("seed {seed}");
     let test = async |store: &Setup| {
-        let test = Test { store: store.name.into(), long, soak, fence: !without_fence, seed };
+        let test =
+            Test { store: store.name.into(), long, grants, soak, fence: !without_fence, seed };
         let row = test.run_isolated().await;
         if row.failures.is_empty() {
             eprintln!("{}: passed", store.name);
@@ -160,7 +165,8 @@ impl Test {
             let names = if self.long { 1_000_000 } else { 5000 };
             return report::soak(names, &soak::measure(&*target, names).await, started.elapsed());
         }
-        let goal = (!setup.is_mild).then_some(if self.long { LONG } else { SHORT });
+        let goal =
+            (!setup.is_mild).then_some(if self.long { long_goal(self.grants) } else { SHORT });
         let history = match goal {
             Some(goal) => round::play(&*target, network, self.fence, goal, self.seed).await,
             None => round::play_mild(&*target, network).await,
@@ -169,8 +175,12 @@ impl Test {
     }
 
     fn command(&self) -> String {
-        let flags =
-            [(self.long, " --long"), (self.soak, " --soak"), (!self.fence, " --without-fence")];
+        let flags = [
+            (self.long, " --long"),
+            (self.grants != LONG_GRANTS, &format!(" --grants {}", self.grants)),
+            (self.soak, " --soak"),
+            (!self.fence, " --without-fence"),
+        ];
         let flags: String = flags.iter().filter(|(is_set, _)| *is_set).map(|it| it.1).collect();
         format!("scripts/torture{flags} --seed {} {}", self.seed, self.store)
     }
