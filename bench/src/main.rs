@@ -1,7 +1,6 @@
 //! fencepost beside its peers, on the same work. Run it through `scripts/bench`.
 
 mod capacity;
-mod chart;
 mod command;
 mod distance;
 mod effort;
@@ -14,7 +13,6 @@ mod servers;
 mod subject;
 mod worker;
 
-use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
@@ -42,9 +40,6 @@ struct Arguments {
     /// Only show that every row runs: the figures mean nothing
     #[arg(long)]
     smoke: bool,
-    /// Draw the rates in this SVG file
-    #[arg(long, value_name = "FILE")]
-    chart: Option<PathBuf>,
     #[command(subcommand)]
     part: Option<Part>,
 }
@@ -79,7 +74,7 @@ async fn main() -> Result<()> {
         None => {
             let report = measure(&arguments).await?;
             print!("{report}");
-            arguments.chart.map_or(Ok(()), |path| chart::draw(&report, &path))
+            Ok(())
         }
     }
 }

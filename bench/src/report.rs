@@ -35,7 +35,7 @@ pub(crate) struct Comparison {
 }
 
 impl Comparison {
-    pub(crate) fn ratio(&self) -> f64 {
+    fn ratio(&self) -> f64 {
         self.ours.median() / self.theirs.median()
     }
 }
