@@ -8,7 +8,7 @@
 
 KIND is mutex, read or write, each set up as docs/manual/kazoo.md says. For lock and unlock it
 may also be election: to lead, and to resign.
-Arguments: the connect string, then the session timeout in seconds if 10 will not do.
+Its argument is the connect string.
 """
 
 import sys
@@ -85,8 +85,8 @@ class Peer:
                 file.write_text(str(seen + 1))
 
 
-def main(hosts: str, timeout: str = "10") -> None:
-    client = KazooClient(hosts, timeout=float(timeout))
+def main(hosts: str) -> None:
+    client = KazooClient(hosts, timeout=10)
     client.start()
     peer = Peer(client)
     print("ready", flush=True)

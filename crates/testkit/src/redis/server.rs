@@ -125,14 +125,9 @@ impl Server {
         self.with_process(Process::is_running).unwrap_or(false)
     }
 
-    /// Freezes it with its connections open. Do not ask it anything until it resumes.
+    /// Freezes it with its connections open. Do not ask it anything afterwards.
     pub fn pause(&self) {
         self.with_process(Process::pause);
-    }
-
-    /// Undoes [`pause`](Self::pause).
-    pub fn resume(&self) {
-        self.with_process(Process::resume);
     }
 
     /// Adds a line to its `redis.conf`, which counts from its next start.
