@@ -27,11 +27,6 @@ impl Options {
         Self::default()
     }
 
-    /// Keeps every acknowledged write when the server is killed, as the default does.
-    pub fn persistent(self) -> Self {
-        self.config("appendonly yes").config("appendfsync always")
-    }
-
     /// Keeps nothing when the server is killed. So clients wait for a lease after each start.
     pub fn volatile(self) -> Self {
         self.config("appendonly no")

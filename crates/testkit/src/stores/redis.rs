@@ -57,15 +57,15 @@ pub(super) const STORE: Store = Store {
 };
 
 async fn single() -> Server {
-    Server::launch(Options::new().persistent()).await
+    Server::launch(Options::new()).await
 }
 
 async fn sentinel() -> Sentinel {
-    Sentinel::launch(Options::new().persistent(), 1).await
+    Sentinel::launch(Options::new(), 1).await
 }
 
 async fn cluster() -> Cluster {
-    Cluster::launch(Options::new().persistent(), 0).await
+    Cluster::launch(Options::new(), 0).await
 }
 
 async fn beside(peer: Peer, layout: Layout) -> Single {

@@ -9,10 +9,6 @@ use testkit::redis::{Cluster, Options, Replicated, Sentinel, Server};
 
 use super::support::*;
 
-fn durable() -> Options {
-    Options::new().persistent().config("appendfsync always")
-}
-
 async fn diagnose(url: &str) -> Diagnosis {
     let diagnosis = connect(url, LONG).await.diagnose().await.unwrap();
     assert!(diagnosis.findings.iter().all(|it| !it.problem.is_empty() && !it.remedy.is_empty()));
@@ -30,7 +26,7 @@ async fn findings(url: &str) -> Vec<(&'static str, Severity)> {
 #[tokio::test]
 #[ignore = "needs redis-server: run scripts/test"]
 async fn a_sound_server_has_a_version_a_round_trip_and_no_findings() {
-    let server = Server::launch(durable()).await;
+    let server = Server::launch(Options::new()).await;
     let diagnosis = diagnose(&server.url()).await;
     let version = server.info("valkey_version").await.or(server.info("redis_version").await);
     assert!(diagnosis.server.contains(&version.unwrap()), "{diagnosis:?}");
@@ -49,7 +45,7 @@ async fn eviction_and_each_gap_in_persistence_are_found() {
         (["appendonly yes", "no-appendfsync-on-rewrite yes"], "persistence"),
     ] {
         // Or the test lock would fail too, as the server has just started.
-        let options = settings.into_iter().fold(durable(), Options::config).ignore_data_loss();
+        let options = settings.into_iter().fold(Options::new(), Options::config).ignore_data_loss();
         let server = Server::launch(options).await;
         let expected = [(code, Severity::Warning), ("data-loss", Severity::Warning)];
         assert_eq!(findings(&server.url()).await, expected, "{settings:?}");
@@ -59,7 +55,7 @@ async fn eviction_and_each_gap_in_persistence_are_found() {
 #[tokio::test]
 #[ignore = "needs redis-server: run scripts/test"]
 async fn unacknowledged_replicas_and_a_read_only_server_are_found() {
-    let servers = Replicated::launch(durable(), 1).await;
+    let servers = Replicated::launch(Options::new(), 1).await;
     assert_eq!(findings(&servers.url()).await, []);
     assert_eq!(findings(&servers.primary().url()).await, []);
     let careless = servers.url().replace("replicas=1", "replicas=0");
@@ -83,7 +79,7 @@ async fn each_missing_right_is_found() {
         ("-info -config", ("unchecked", Severity::Warning)),
         ("-set", ("rights", Severity::Error)),
     ] {
-        let options = durable().user("app", "secret", &format!("~* &* +@all {without}"));
+        let options = Options::new().user("app", "secret", &format!("~* &* +@all {without}"));
         let server = Server::launch(options).await;
         assert_eq!(findings(&server.url()).await, [finding], "{without}");
     }
@@ -93,7 +89,7 @@ async fn each_missing_right_is_found() {
 #[ignore = "needs redis-server: run scripts/test"]
 async fn one_bad_shard_or_the_sentinels_primary_is_found() {
     let (cluster, sentinel) =
-        tokio::join!(Cluster::launch(durable(), 0), Sentinel::launch(durable(), 1));
+        tokio::join!(Cluster::launch(Options::new(), 0), Sentinel::launch(Options::new(), 1));
     let suspects =
         [(cluster.url(), &cluster.nodes()[2]), (sentinel.url(), sentinel.primary().await)];
     let eviction = ("eviction", Severity::Warning);
@@ -108,7 +104,7 @@ async fn one_bad_shard_or_the_sentinels_primary_is_found() {
 #[tokio::test]
 #[ignore = "needs redis-server: run scripts/test"]
 async fn full_memory_is_found() {
-    let server = Server::launch(durable().config("maxmemory 1")).await;
+    let server = Server::launch(Options::new().config("maxmemory 1")).await;
     assert!(findings(&server.url()).await.contains(&("memory", Severity::Error)));
 }
 
@@ -116,7 +112,7 @@ async fn full_memory_is_found() {
 #[tokio::test]
 #[ignore = "needs redis-server: run scripts/test"]
 async fn a_right_that_only_a_wait_a_renewal_or_a_record_needs_is_found() {
-    let server = Server::launch(durable().user("app", "secret", "~* &* +@all")).await;
+    let server = Server::launch(Options::new().user("app", "secret", "~* &* +@all")).await;
     for (rules, step) in [
         (&["-zadd"][..], "waiting"),
         (&["-zrank"], "waiting"),
@@ -135,7 +131,7 @@ async fn a_right_that_only_a_wait_a_renewal_or_a_record_needs_is_found() {
 #[tokio::test]
 #[ignore = "needs redis-server: run scripts/test"]
 async fn a_lease_that_is_short_for_the_round_trip_is_found() {
-    let server = Server::launch(durable()).await;
+    let server = Server::launch(Options::new()).await;
     let proxies = Proxies::before(&server);
     let client = connect(&proxies.url(), SHORT).await;
     until_granting(&client, "job").await;

@@ -149,7 +149,7 @@ async fn an_asynchronous_failover_can_lose_a_lock_but_tokens_keep_rising(layout:
 }
 
 async fn a_restart_with_data_keeps_the_lock_and_its_queue(layout: Layout) {
-    let (server, url) = launch(layout, Options::new().persistent()).await;
+    let (server, url) = launch(layout, Options::new()).await;
     let (a, b) = (connect(&url, LONG).await, connect(&url, LONG).await);
     let guard = lock(&a, "job").await;
     let (first, second) = (Waiter::for_mutex(&b, "job").await, Waiter::for_mutex(&a, "job").await);
