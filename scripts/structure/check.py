@@ -1,6 +1,5 @@
 """Fails on an import that points upward, a cycle among files, or a dependency that nothing uses."""
 
-import argparse
 import re
 import sys
 import tomllib
@@ -106,30 +105,26 @@ def unused_dependencies(packages: list[Path], shared: list[str]) -> Iterator[str
     yield from (f"Cargo.toml: no package uses {name}" for name in shared if name not in wanted)
 
 
-def findings() -> dict[str, list[str]]:
+def findings() -> list[str]:
     workspace = tomllib.loads(Path("Cargo.toml").read_text())["workspace"]
     members = (path for pattern in workspace["members"] for path in Path().glob(pattern))
     packages = sorted(path for path in members if (path / "Cargo.toml").exists())
     roots = (package / "src" / root for package in packages for root in ("lib.rs", "main.rs"))
     uses = {root: Crate(root).uses() for root in roots if root.exists()}
     library = uses[LIBRARY / "lib.rs"]
-    return {
-        "upward imports": list(upward(library)),
-        "stores named outside their folders": list(named_stores(library)),
-        "cycles": [cycle for crate in uses.values() for cycle in cycles(crate)],
-        "unused dependencies": list(unused_dependencies(packages, workspace["dependencies"])),
-    }
+    return [
+        *upward(library),
+        *named_stores(library),
+        *(cycle for crate in uses.values() for cycle in cycles(crate)),
+        *unused_dependencies(packages, workspace["dependencies"]),
+    ]
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--counts", action="store_true", help="only print how many of each")
-    only_counts = parser.parse_args().counts
     found = findings()
-    for kind, lines in found.items():
-        for line in [f"{len(lines)} {kind}"] if only_counts else lines:
-            print(line)
-    sys.exit(any(found.values()) and not only_counts)
+    for line in found:
+        print(line)
+    sys.exit(bool(found))
 
 
 if __name__ == "__main__":
