@@ -59,8 +59,8 @@ impl Failure {
             }
             Fault::MissingTable => (
                 ErrorKind::Invalid,
-                "fencepost's tables are missing: call fencepost::transaction::create_tables \
-                 first, or run the SQL that `fencepost schema` prints",
+                "fencepost's tables are missing: call create_tables first, or run the SQL that \
+                 `fencepost schema` prints for this kind of database",
             ),
             Fault::OtherSchema => (
                 ErrorKind::Refused,

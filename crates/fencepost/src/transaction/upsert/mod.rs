@@ -4,6 +4,7 @@
 //! `SELECT ... FOR UPDATE` would not do. It locks nothing on PostgreSQL if the row is missing, and
 //! on MySQL it locks a gap in which different names deadlock.
 
+mod first_use;
 pub(super) mod mysql;
 pub(super) mod postgres;
 mod sqlite;

@@ -7,9 +7,9 @@
 //! ways and compare. That takes the snapshot if there was none, which would leave the caller's
 //! reads stale after a later wait, so it is skipped if the transaction cannot have read yet.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use super::{GRACE, Purpose, Upsert};
+use super::{GRACE, Purpose, Upsert, first_use};
 use crate::sql::fault::Fault;
 use crate::transaction::failure::Failure;
 use crate::transaction::session::{Session, owned, query};
@@ -51,12 +51,15 @@ async fn attempt(
     session: &mut dyn Session,
     wait: Option<Duration>,
 ) -> Result<bool, Failure> {
-    let outcome = match session.run(Steps { wait, is_old_mariadb: false }.of(upsert)).await {
-        Err(failure) if failure.fault == Fault::UnknownSetting => {
-            session.run(Steps { wait, is_old_mariadb: true }.of(upsert)).await
-        }
-        outcome => outcome,
-    };
+    let started = Instant::now();
+    let mut outcome = send(upsert, session, wait).await;
+    if is_unseen(&outcome) {
+        query(session, first_use::START_OVER).await?;
+        outcome = send(upsert, session, wait.map(|it| it.saturating_sub(started.elapsed()))).await;
+    }
+    if is_unseen(&outcome) {
+        return Err(Failure::new(Fault::Conflict, "the last holder's commit is not visible yet"));
+    }
     // Aria fails the probe, where MyISAM only warns.
     if outcome.as_ref().is_err_and(|failure| failure.fault == Fault::Other) {
         check_engine(upsert, session).await?;
@@ -82,6 +85,23 @@ async fn attempt(
     Ok(is_written)
 }
 
+async fn send(
+    upsert: &Upsert,
+    session: &mut dyn Session,
+    wait: Option<Duration>,
+) -> Result<Vec<String>, Failure> {
+    match session.run(Steps { wait, is_old_mariadb: false }.of(upsert)).await {
+        Err(failure) if failure.fault == Fault::UnknownSetting => {
+            session.run(Steps { wait, is_old_mariadb: true }.of(upsert)).await
+        }
+        outcome => outcome,
+    }
+}
+
+fn is_unseen(outcome: &Result<Vec<String>, Failure>) -> bool {
+    outcome.as_ref().is_ok_and(|values| values.last().is_some_and(|it| it == first_use::UNSEEN))
+}
+
 async fn check_engine(upsert: &Upsert, session: &mut dyn Session) -> Result<(), Failure> {
     let Upsert { purpose, table, name, proof, .. } = upsert;
     let outcome = engine::check(session, table).await;
@@ -94,7 +114,7 @@ async fn check_engine(upsert: &Upsert, session: &mut dyn Session) -> Result<(), 
 
 /// The statements of one write. Their last values are the [`ROLLBACK_PROBE`]'s count and whether
 /// the row was written. If the server cannot check the snapshot, pairs of [`versions`] come before
-/// them, or for a claim any value, if they are worth reading.
+/// them, or for a claim any value, if they are worth reading. [`first_use::UNSEEN`] may follow.
 struct Steps {
     wait: Option<Duration>,
     /// One without `innodb_snapshot_isolation`, which came in 10.6.18, 10.11.8 and 11.4.2.
@@ -119,17 +139,25 @@ impl Steps {
             Purpose::Claim => owned(&["SELECT 0 FROM DUAL WHERE @fencepost_has_read"]),
         };
         let (before, after) = self.tracking();
-        let unless_checked =
-            |statement: String| if self.is_old_mariadb { statement } else { on_oracle(&statement) };
+        // A claim gives the stored result, and has nothing more to read.
+        let (look, verdict) = match upsert.purpose {
+            Purpose::Claim => Default::default(),
+            _ => (first_use::look_and_lock(upsert, &self.settings()), vec![first_use::verdict()]),
+        };
+        let (before, after) = if self.is_old_mariadb {
+            ([&before[..], &look, &comparison].concat(), [vec![after], verdict].concat())
+        } else {
+            (by_server(&look, &[&before[..], &comparison].concat()), by_server(&verdict, &[after]))
+        };
 
         let mut steps: Vec<_> = self.wait.map(set_limits).into_iter().collect();
-        steps.extend(before.into_iter().chain(comparison).map(unless_checked));
-        steps.push(format!("{} {}", self.settings(), writing(upsert)));
+        steps.extend(before);
+        steps.push(format!("/*M! {} */ {}", self.settings(), writing(upsert)));
         steps.extend(self.wait.map(|_| restore_limits()));
         steps.extend(owned(ROLLBACK_PROBE));
         let proof = upsert.in_our_format(&upsert.proof);
         steps.push(format!("SELECT {proof} FROM {table} WHERE name = {name} FOR UPDATE"));
-        steps.push(unless_checked(after));
+        steps.extend(after);
         steps
     }
 
@@ -166,7 +194,7 @@ impl Steps {
         if settings.is_empty() {
             return String::new();
         }
-        format!("/*M! SET STATEMENT {} FOR */", settings.join(", "))
+        format!("SET STATEMENT {} FOR", settings.join(", "))
     }
 }
 
@@ -215,6 +243,16 @@ pub(in crate::transaction) fn versions(upsert: &Upsert, into: &str) -> [String; 
 
 fn differ(versions: &[String]) -> bool {
     versions.chunks(2).any(|pair| pair.first() != pair.last())
+}
+
+/// Each statement is one of the first list to MariaDB, and one of the second to MySQL.
+fn by_server(mariadb: &[String], oracle: &[String]) -> Vec<String> {
+    let pair = |index| {
+        let [mariadb, oracle] =
+            [mariadb, oracle].map(|it| it.get(index).map_or("DO 0", String::as_str));
+        format!("/*M! {mariadb} */ /*!80000 {oracle} */")
+    };
+    (0..mariadb.len().max(oracle.len())).map(pair).collect()
 }
 
 fn on_oracle(statement: &str) -> String {

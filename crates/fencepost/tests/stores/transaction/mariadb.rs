@@ -38,6 +38,37 @@ async fn mysql_settings_that_end_the_transaction_mean_retry() {
     assert_eq!(lock(&mut stale, "order").await.unwrap_err().kind(), ErrorKind::RetryTransaction);
 }
 
+/// Only a debugger can stop MariaDB between freeing a new row and showing it. Reading a table as of
+/// an earlier time looks the same to the caller. Oracle's MySQL has neither that nor the gap.
+#[tokio::test]
+#[ignore = "needs mariadb-server: run scripts/test"]
+async fn a_first_call_is_not_granted_a_row_that_its_reads_cannot_see() {
+    let (_site, pool) = mysql().await;
+    let guard = Client::connect("memory:").await.unwrap().mutex("stock").lock().await.unwrap();
+    for table in ["fencepost_row_locks", "fencepost_fences"] {
+        let call = async |as_of| {
+            let mut tx = pool.begin().await.unwrap();
+            let setting = format!("DO 0; /*M! SET system_versioning_asof = {as_of} */");
+            tx.execute(AssertSqlSafe(setting)).await.unwrap();
+            match table {
+                "fencepost_fences" => guard.fence(&mut tx).await?,
+                _ => lock(&mut tx, "order").await?,
+            }
+            tx.commit().await.unwrap();
+            Ok::<_, fencepost::Error>(())
+        };
+        let versioning = format!("ALTER TABLE {table} /*M! ADD SYSTEM VERSIONING */");
+        pool.execute(AssertSqlSafe(versioning)).await.unwrap();
+        call("DEFAULT").await.unwrap();
+        let refusal = call("'2001-01-01'").await.err();
+        let is_told = refusal.is_some_and(|it| {
+            it.kind() == ErrorKind::RetryTransaction && it.to_string().contains("not visible yet")
+        });
+        assert_eq!(is_told, !MySql::is_oracle(), "{table}");
+        call("DEFAULT").await.unwrap();
+    }
+}
+
 #[tokio::test]
 #[ignore = "needs mariadb-server: run scripts/test"]
 async fn mysql_never_repeats_work_that_committed_midway() {

@@ -79,6 +79,7 @@ macro_rules! every_server_case {
             server::waiting_before_the_first_read_needs_no_retry,
             server::calls_in_a_row_need_no_retry,
             server::a_read_after_the_callers_own_row_lock_is_fresh,
+            server::a_waiter_at_a_names_first_use_holds_it_and_reads_nothing_stale,
             server::a_fence_inside_once_can_ask_for_a_retry,
             server::pruning_passes_over_a_held_lock,
             server::a_user_who_cannot_create_tables_can_use_them,

@@ -214,6 +214,31 @@ pub(crate) async fn a_read_after_the_callers_own_row_lock_is_fresh(bench: &Bench
     assert!(stale.is_empty(), "{stale:?}");
 }
 
+/// MariaDB has such a waiter start over, which must leave it with the lock and without a snapshot.
+pub(crate) async fn a_waiter_at_a_names_first_use_holds_it_and_reads_nothing_stale(bench: &Bench) {
+    for call in ["lock", "timed lock", "fence"] {
+        let (guard, _) = rivals(call).await;
+        let [mut holder, mut tx, mut third] =
+            [bench.begin().await, bench.begin().await, bench.begin().await];
+        enter(call, &mut holder, call, &guard).await.unwrap();
+        let balance = credit(&mut holder).await.unwrap();
+        let (entered, ()) = tokio::join!(enter(call, &mut tx, call, &guard), async {
+            bench.until_blocked(1).await;
+            holder.commit().await.unwrap();
+        });
+        entered.unwrap();
+        bench.execute("UPDATE accounts SET balance = balance + 1").await;
+        let (entered, ()) = tokio::join!(enter(call, &mut third, call, &guard), async {
+            bench.until_blocked(1).await;
+            assert_eq!(credit(&mut tx).await.unwrap(), balance + 2, "{call}");
+            tx.commit().await.unwrap();
+        });
+        entered.unwrap();
+        assert_eq!(number(&mut *third, BALANCE).await.unwrap(), balance + 2, "{call}");
+        third.rollback().await.unwrap();
+    }
+}
+
 pub(crate) async fn a_fence_inside_once_can_ask_for_a_retry(bench: &Bench) {
     let (guard, _) = rivals("stock").await;
     let mut late = bench.begin_at(&KIND.levels()[1]).await.unwrap();
