@@ -108,8 +108,8 @@ impl Once {
 
     /// Removes the key's record, so that the next caller runs the work afresh, and says whether
     /// there was one. It waits for a run that is under way, as long as [`timeout`](Self::timeout)
-    /// allows. A [periodic](Self::every) key's schedule starts anew, unless its last run was
-    /// interrupted, and its history stays.
+    /// allows. A [periodic](Self::every) key's schedule starts anew if this removes a success. Its
+    /// history stays.
     ///
     /// # Cancel safety
     ///
@@ -152,20 +152,23 @@ async fn is_holding(handle: &RecordHandle, token: i64) -> Result<bool> {
     Ok(queue.holders.iter().any(|holder| holder.token.map(i64::from) == Some(token)))
 }
 
-/// Settling an interrupted run must not move the periods, or the next one could be skipped.
+/// Settling a run that failed or was interrupted must not move the periods, or the next one could
+/// be skipped. The record goes last, so that a call that is repeated decides the same.
 async fn remove_with_schedule(handle: &RecordHandle, guard: &Guard) -> Result<bool> {
-    let removed = remove(handle, guard).await?;
-    let existed = removed.is_some();
-    if !matches!(handle.decode(removed), Ok(Some(seen)) if !seen.body.is_finished()) {
-        remove(&handle.beside(Schedule::SUFFIX), guard).await?;
+    let Some(record) = handle.read_raw().await? else { return Ok(false) };
+    if !matches!(handle.decode(Some(record.clone())), Ok(Some(seen)) if !seen.body.is_finished()) {
+        let schedule = handle.beside(Schedule::SUFFIX);
+        remove(&schedule, schedule.read_raw().await?, guard).await?;
     }
-    Ok(existed)
+    remove(handle, Some(record), guard).await.map(|()| true)
 }
 
-/// Gives what was there. It does not decode that, so that a damaged record can be removed too.
-async fn remove(handle: &RecordHandle, guard: &Guard) -> Result<Option<store::Record>> {
-    let first = handle.read_raw().await?;
-    let mut found = first.clone();
+/// It does not decode the record, so that a damaged one can be removed too.
+async fn remove(
+    handle: &RecordHandle,
+    mut found: Option<store::Record>,
+    guard: &Guard,
+) -> Result<()> {
     while let Some(record) = found {
         guard.check()?;
         found = match handle.swap(Some(record.version), None).await? {
@@ -173,5 +176,5 @@ async fn remove(handle: &RecordHandle, guard: &Guard) -> Result<Option<store::Re
             RecordReply::Found(record) => record,
         };
     }
-    Ok(first)
+    Ok(())
 }

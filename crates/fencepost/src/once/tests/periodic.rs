@@ -107,6 +107,7 @@ async fn forgetting_an_interrupted_run_keeps_the_schedule() {
     let cron = Cron::new().await;
     drop(claim(cron.at(0).await).await);
     assert!(cron.at(20).await.forget().await.unwrap());
+    assert!(!cron.at(20).await.forget().await.unwrap(), "as after a lost reply");
     assert_eq!(cron.runs(&[20, 21, 60], 0).await, [20, 60]);
 }
 
