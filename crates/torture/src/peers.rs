@@ -71,21 +71,28 @@ impl Library {
         let servers: Vec<_> = crew.target.addresses().iter().map(ToString::to_string).collect();
         command.args([library, &servers.join(",")]);
         command.args([LEASE, WAIT].map(|time| time.as_millis().to_string()));
-        let process = Talker::spawn(command);
-        // The round has a limit of its own, and a JVM is slow to start on busy cores.
-        assert_eq!(process.line_within(Duration::MAX).await.as_deref(), Some("ready"));
-        Some(Self { process, name })
+        let library = Self { process: Talker::spawn(command), name };
+        assert!(library.says("ready").await);
+        Some(library)
+    }
+
+    /// The round has a limit of its own. A JVM is slow to start on busy cores, and Curator answers
+    /// nothing for as long as its servers are down.
+    async fn says(&self, word: &str) -> bool {
+        self.process.line_within(Duration::MAX).await.as_deref() == Some(word)
     }
 
     async fn take_turn(&self, linger: Duration) -> Option<Hold> {
         let Self { process, name } = self;
-        if process.ask(name).await != "held" {
+        process.send(name);
+        if !self.says("held").await {
             return None;
         }
         let at = now();
         sleep(linger).await;
         let hold = Hold { name, mode: Mode::Exclusive, token: None, at, until: now() };
-        (process.ask("release").await == "released").then_some(hold)
+        process.send("release");
+        self.says("released").await.then_some(hold)
     }
 }
 

@@ -65,8 +65,8 @@ impl Hand<'_> {
 
     /// A time by which the guard's own ticket had joined the queue.
     async fn joined_by(&self, name: &str, label: &str, guard: &Guard) -> Option<Time> {
-        // There an age counts from before the wait for the database's write lock.
-        if guard.issuer() == "local" {
+        // There an age counts from before the wait for the lock that orders the joins.
+        if matches!(guard.issuer(), "local" | "postgres") {
             return None;
         }
         let holders = timeout(LOOK_AGAIN, self.client.status(name)).await.ok()?.ok()?.holders;
