@@ -42,7 +42,11 @@ const REFUSING_WORDS: [&str; 4] =
 
 /// What the server leaves unsaid, by the words of its error.
 const HINTS: [(&str, &str); 3] = [
-    ("one of the keys", "a lock needs its own name, and the keys fencepost:*"),
+    (
+        "one of the keys",
+        "a lock needs its name with its namespace, the keys fencepost:*, and in Redisson's layout \
+         redisson_* and its name in braces",
+    ),
     (AT_LIMIT, "raise maxclients, or close other connections"),
     (
         "cluster is down",
