@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::replication::Replica;
+use super::replication::{FAILOVER_TIME, Replica};
 
 /// A replica reports every second, and the server counts in whole seconds.
 const USUAL_LAG: u64 = 2;
@@ -22,6 +22,8 @@ pub(super) struct Info {
     /// It changes with each promotion.
     pub history: String,
     pub was_promoted: bool,
+    /// No replica has followed it since it started, a short while ago. One may have taken over.
+    pub is_back_alone: bool,
     /// The one that is furthest along.
     pub replica: Option<Replica>,
     /// How many of them are current.
@@ -64,6 +66,8 @@ impl Info {
             evicted: count("evicted_keys"),
             history: word("master_replid").to_owned(),
             was_promoted: word("master_replid2").contains(|digit| digit != '0'),
+            is_back_alone: age.is_some_and(|age| age < FAILOVER_TIME)
+                && ["connected_slaves", "repl_backlog_active"].map(word) == ["0"; 2],
             replica,
             current_replicas: replica.and(current.try_into().ok()),
         }

@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::connection::{Connection, Task};
 use super::node::{Node, Role};
-use super::replication::Replica;
+use super::replication::{FAILOVER_TIME, Replica};
 use super::topology::Topology;
 use super::{checks, cluster_nodes};
 use crate::base::error::Result;
@@ -21,8 +21,6 @@ const PERIOD: Duration = Duration::from_secs(1);
 const SHORT_PERIOD: Duration = Duration::from_millis(400);
 /// The least time between two turns, and so between two attempts to reconnect.
 const REST: Duration = Duration::from_millis(100);
-/// How long after its replicas went an unwatched primary is suspected of having been replaced.
-const FAILOVER_TIME: Duration = Duration::from_secs(60);
 
 /// Has the node watched for a lease from now.
 pub(super) fn keep(topology: &Arc<Topology>, node: &Arc<Node>) {

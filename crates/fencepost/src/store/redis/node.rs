@@ -74,6 +74,8 @@ pub(super) struct State {
     /// Of the epoch's server, if it says.
     run_id: Option<String>,
     had_replica: bool,
+    /// Whether any server at this address has had a replica, or been one.
+    is_replicated: bool,
     is_info_due: bool,
     /// Requests that have been sent with an [`InfoRequest`], and are not yet answered.
     infos_in_flight: usize,
@@ -101,6 +103,7 @@ impl Node {
             epoch: 0,
             run_id: None,
             had_replica: false,
+            is_replicated: false,
             is_info_due: false,
             infos_in_flight: 0,
         };
@@ -236,8 +239,11 @@ impl Node {
         }
         let info = text.map(|text| Info::parse(&text));
         self.state().is_info_due = false;
-        if let Some(best) = info.as_ref().and_then(|info| info.replica) {
-            self.saw_replica(best);
+        if let Some((info, best)) = info.as_ref().and_then(|info| Some((info, info.replica?))) {
+            self.state().is_replicated |= info.was_promoted || best != Replica::Absent;
+            // A stale name can lead back to a primary that was replaced while it was down.
+            let is_suspect = self.may_move() && info.is_back_alone && self.state().is_replicated;
+            self.saw_replica(if is_suspect { Replica::Silent(Duration::ZERO) } else { best });
         }
         let current = info.as_ref().and_then(|info| info.current_replicas);
         self.state().replication.ack_count.seen_by_primary(current, Instant::now());

@@ -9,6 +9,10 @@ use tokio::time::Instant;
 
 use super::ack_count::{AckCount, MARGIN};
 
+/// How long an unwatched primary is suspected of having been replaced, after it has lost its
+/// replicas or restarted without them.
+pub(super) const FAILOVER_TIME: Duration = Duration::from_secs(60);
+
 /// A replica as its primary sees it, from the worst to the best.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Replica {
