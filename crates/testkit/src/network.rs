@@ -214,7 +214,8 @@ impl State {
 
     /// Replaces all rules in one transaction.
     fn load(&self) {
-        let mut marks = String::new();
+        // A new connection may get the ports of one that a fault has silenced, and so its entry.
+        let mut marks = String::from("tcp flags & (syn | ack) == syn ct mark set 0\n");
         for host in (1..=self.hosts).map(Host) {
             let (owner, listener) = (format!("meta skgid {}", host.group()), host.0);
             let opened = u32::from(self.epoch) << 16 | host.as_caller();

@@ -7,10 +7,12 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::{LazyLock, Mutex, mpsc};
+use std::time::Instant;
 
 use rustix::process::{Pid, Signal, kill_process, set_parent_process_death_signal};
 
-use crate::{network, wait};
+use crate::network;
+use crate::wait::{PATIENCE, POLL};
 
 /// A running program. Dropping it kills the program and its descendants.
 pub struct Process {
@@ -70,13 +72,17 @@ impl Process {
         self.signal_tree(Signal::CONT);
     }
 
-    /// Waits until `address` takes connections. Panics with the log if the program exits first.
+    /// Waits until `address` takes connections. Panics with the log if it never does.
     pub async fn wait_for_port(&self, address: SocketAddr) {
-        wait::until(&format!("a server listens on {address}"), || async {
+        let started = Instant::now();
+        loop {
             assert!(self.is_running(), "the server for {address} exited:\n{}", self.log());
-            tokio::net::TcpStream::connect(address).await.is_ok()
-        })
-        .await;
+            if tokio::net::TcpStream::connect(address).await.is_ok() {
+                return;
+            }
+            assert!(started.elapsed() < PATIENCE, "nothing listens on {address}:\n{}", self.log());
+            tokio::time::sleep(POLL).await;
+        }
     }
 
     /// A process group would not do: each of PostgreSQL's backends leads its own.
