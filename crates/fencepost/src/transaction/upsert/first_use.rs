@@ -23,7 +23,11 @@ pub(super) fn look_and_lock(upsert: &Upsert, settings: &str) -> Vec<String> {
         // A server that lacks one of the settings fails here, before a savepoint is counted.
         format!("{settings} SET @fencepost_savepoints = {COUNT}, @fencepost_existed = FALSE"),
         "SAVEPOINT fencepost_first".to_owned(),
-        format!("SET @fencepost_is_first = @fencepost_savepoints = {COUNT}"),
+        // At SERIALIZABLE every read is of the latest rows, and this one would lock a gap.
+        format!(
+            "SET @fencepost_is_first = \
+             @@tx_isolation <> 'SERIALIZABLE' AND @fencepost_savepoints = {COUNT}"
+        ),
         format!(
             "{settings} SELECT COUNT(*) INTO @fencepost_seen FROM {table} \
              WHERE name = {name} AND @fencepost_is_first"

@@ -163,23 +163,30 @@ impl Steps {
 
     /// What goes before and after the write, to know whether the transaction may have a snapshot.
     ///
-    /// The session's count rises with each statement on an InnoDB table, and with a savepoint once
-    /// the transaction has used one. So there is no snapshot if a savepoint leaves the count as it
-    /// was, or if the count is still that at the end of a call that found none.
+    /// The session counts each statement on an InnoDB table, and each savepoint once the
+    /// transaction has used one. So there is no snapshot if a savepoint is not counted, or if no
+    /// statement has been since the end of a call that found none.
     fn tracking(&self) -> ([String; 3], String) {
         let schema = if self.is_old_mariadb { "information_schema" } else { "performance_schema" };
-        let count = format!(
-            "(SELECT SUM(variable_value) FROM {schema}.session_status \
-             WHERE variable_name IN ('Handler_commit', 'Handler_rollback', 'Handler_savepoint'))"
+        let status = format!(
+            "FROM {schema}.session_status \
+             WHERE variable_name IN ('Handler_commit', 'Handler_rollback', 'Handler_savepoint')"
         );
+        let [statements, savepoints] = ["<>", "="].map(|is| {
+            format!("SUM(IF(variable_name {is} 'Handler_savepoint', variable_value, 0))")
+        });
         let before = [
-            format!("SET @fencepost_count = {count}"),
+            format!(
+                "SELECT {statements}, {savepoints} \
+                 INTO @fencepost_count, @fencepost_savepoints {status}"
+            ),
             "SAVEPOINT fencepost_probe".to_owned(),
             format!(
-                "SET @fencepost_has_read = \
-                 (@fencepost_count = @fencepost_unread OR @fencepost_count = {count}) IS NOT TRUE"
+                "SET @fencepost_has_read = (@fencepost_count = @fencepost_unread \
+                 OR @fencepost_savepoints = (SELECT {savepoints} {status})) IS NOT TRUE"
             ),
         ];
+        let count = format!("(SELECT {statements} {status})");
         (before, format!("SET @fencepost_unread = IF(@fencepost_has_read, NULL, {count})"))
     }
 

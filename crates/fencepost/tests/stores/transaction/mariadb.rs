@@ -71,6 +71,21 @@ async fn a_first_call_is_not_granted_a_row_that_its_reads_cannot_see() {
 
 #[tokio::test]
 #[ignore = "needs mariadb-server: run scripts/test"]
+async fn a_new_name_at_serializable_makes_no_other_seem_busy() {
+    let (_site, pool) = mysql().await;
+    let try_new_names = async |task| {
+        for serial in 0..60 {
+            let begin = "SET SESSION TRANSACTION ISOLATION LEVEL SERIALIZABLE; BEGIN";
+            let mut tx = pool.begin_with(begin).await.unwrap();
+            assert!(try_lock(&mut tx, format!("{serial}/{task}")).await.unwrap());
+            tx.commit().await.unwrap();
+        }
+    };
+    futures_util::future::join_all((0..4).map(try_new_names)).await;
+}
+
+#[tokio::test]
+#[ignore = "needs mariadb-server: run scripts/test"]
 async fn mysql_never_repeats_work_that_committed_midway() {
     let (_site, pool) = mysql().await;
     let mut errors = Vec::new();

@@ -178,6 +178,8 @@ pub(crate) async fn calls_in_a_row_need_no_retry(bench: &Bench) {
         let mut tx = bench.begin().await;
         let rest = async |tx: &mut Tx<'_>| {
             lock(tx, "free").await?;
+            // As a framework sets one, or Python's check that a transaction is open.
+            sqlx::raw_sql("SAVEPOINT callers").execute(&mut **tx).await?;
             lock(tx, "busy").await?;
             bench.execute("UPDATE accounts SET balance = balance + 1").await;
             number(&mut **tx, BALANCE).await
