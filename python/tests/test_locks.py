@@ -54,6 +54,8 @@ def test_a_busy_lock_names_its_holder(client, name):
             mutex.lock(timeout=0)
         (holder,) = client.status(name).holders
         assert (holder.token, holder.pid, holder.mode) == (held.token, os.getpid(), "exclusive")
+        assert 0 <= holder.held_for <= holder.age < 60
+        assert not holder.broken
         assert [status.name for status in client.statuses(name)] == [name]
     # As Celery and multiprocessing pass it on.
     busy = pickle.loads(pickle.dumps(raised.value))

@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 use std::thread;
 
-use fencepost::blocking::Client;
+use fencepost::blocking::{Begun, Client};
 use fencepost::once::State;
 use fencepost::{Error, Outcome, Owner};
 
@@ -17,6 +17,8 @@ pub(super) fn cases() -> Vec<Case> {
         case!(each_kind_of_lock_works),
         case!(work_that_outlives_its_lock_has_its_result),
         case!(run_once_forgets_errors_and_remembers_panics),
+        case!(a_claim_can_be_watched_and_settled),
+        case!(leaders_and_holders_of_many_can_be_seen_and_broken),
         case!(it_can_be_used_and_dropped_inside_a_runtime),
     ]
 }
@@ -132,6 +134,51 @@ async fn run_once_forgets_errors_and_remembers_panics(env: Env) {
         let nested = job().run(|_| job().try_run(|_| Ok::<_, Error>(0)).map(|it| it.is_none()));
         assert_eq!(nested.unwrap(), Outcome::Ran(true));
         assert_eq!(kind_of(offer(2)), ErrorKind::Incompatible);
+    })
+    .await;
+}
+
+async fn a_claim_can_be_watched_and_settled(env: Env) {
+    off_runtime(&env, LONG, |client| {
+        let job = || client.once("job", "k").with_history();
+        let Begun::Claimed(claim) = job().label("first").begin::<u32>().unwrap() else { panic!() };
+        claim.check().unwrap();
+        let status = client.status(job().lock_name().unwrap()).unwrap();
+        assert_eq!(status.holders[0].label.as_deref(), Some("first"));
+        assert_eq!(kind_of(job().timeout(Duration::ZERO).begin::<u32>()), ErrorKind::Busy);
+
+        drop(claim);
+        assert_eq!(kind_of(job().begin::<u32>()), ErrorKind::OutcomeUnknown);
+        assert!(client.interrupted_runs().unwrap()[0].forget().unwrap());
+        assert_eq!(job().run(|_| Ok::<_, Error>(1)).unwrap(), Outcome::Ran(1));
+        assert!(job().history().unwrap().last_success.is_some());
+    })
+    .await;
+}
+
+async fn leaders_and_holders_of_many_can_be_seen_and_broken(env: Env) {
+    off_runtime(&env, SHORT, |client| {
+        assert!(!client.diagnose().unwrap().server.is_empty());
+        let election = client.election("leader");
+        let leader = election.campaign("host-a").run(|_| election.leader()).unwrap();
+        assert_eq!(leader.unwrap().value, "host-a");
+        let leadership = election.campaign("host-b").wait().unwrap();
+        assert_eq!(leadership.held().token(), leadership.token());
+
+        let gpus = client.semaphore("gpus", 3);
+        let two = gpus.try_acquire_many(2).wait().unwrap();
+        assert!(two.is_some() && gpus.try_acquire_many(2).wait().unwrap().is_none());
+
+        let all = client.lock_all(["a", "b"]).wait().unwrap();
+        assert_eq!(kind_of(client.lock_all(["a"]).max_waiters(0).wait()), ErrorKind::Busy);
+        assert_eq!(client.force_break("b").now().wait().unwrap().len(), 1);
+        assert_eq!(all.wait_lost(LONG).unwrap().kind(), ErrorKind::Lost);
+
+        if client.check_detachable().is_ok() {
+            let handle = client.mutex(NAME).lock().wait().unwrap().detach(LONG).unwrap();
+            client.release(&handle).unwrap();
+            assert!(client.status(NAME).unwrap().holders.is_empty());
+        }
     })
     .await;
 }

@@ -193,6 +193,21 @@ async fn certificates_may_come_from_memory() {
 
 #[tokio::test]
 #[ignore = "needs redis-server: run scripts/test"]
+async fn a_blocking_client_takes_its_certificates_and_login_from_memory() {
+    let files = certificates();
+    let options = Options::new().tls(&files).client_certificates();
+    let server = Server::launch(options.user("app", "secret", "~* &* +@all")).await;
+    let [ca, cert, key] = files.in_memory();
+    let builder = fencepost::blocking::Client::builder(format!("rediss://{}", server.address()))
+        .credentials(|| anyhow::Ok(("app", "secret")))
+        .command("report");
+    let client = builder.tls_roots(ca).tls_identity(cert, key).connect().unwrap();
+    let status = client.mutex("job").lock().run(|_| client.status("job")).unwrap();
+    assert_eq!(status.holders[0].command.as_deref(), Some("report"));
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server: run scripts/test"]
 async fn files_are_read_again_for_a_new_connection() {
     let (files, others) = (certificates(), certificates());
     let server = Server::launch(Options::new().tls(&files)).await;
