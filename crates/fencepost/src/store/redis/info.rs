@@ -55,6 +55,9 @@ impl Info {
             (None, Some(0)) => Some(Replica::Absent),
             (best, _) => best,
         };
+        // Since Redis 7, loading a snapshot makes a backlog too.
+        let is_unfollowed = word("repl_backlog_active") == "0"
+            || ["total_net_repl_input_bytes", "total_net_repl_output_bytes"].map(word) == ["0"; 2];
         Self {
             is_standalone: [word("redis_mode"), word("server_mode")].contains(&"standalone"),
             run_id: word("run_id").to_owned(),
@@ -67,7 +70,8 @@ impl Info {
             history: word("master_replid").to_owned(),
             was_promoted: word("master_replid2").contains(|digit| digit != '0'),
             is_back_alone: age.is_some_and(|age| age < FAILOVER_TIME)
-                && ["connected_slaves", "repl_backlog_active"].map(word) == ["0"; 2],
+                && word("connected_slaves") == "0"
+                && is_unfollowed,
             replica,
             current_replicas: replica.and(current.try_into().ok()),
         }

@@ -20,7 +20,7 @@ use super::dialer::Address;
 use super::error;
 use super::health::Health;
 use super::info::{self, Info};
-use super::replication::{Replica, ReplicaReport, Replication};
+use super::replication::{FAILOVER_TIME, Replica, ReplicaReport, Replication};
 use super::settings::{Deployment, Replicas, Settings};
 use crate::base::error::{Error, Result};
 use crate::base::sync::lock;
@@ -74,8 +74,6 @@ pub(super) struct State {
     /// Of the epoch's server, if it says.
     run_id: Option<String>,
     had_replica: bool,
-    /// Whether any server at this address has had a replica, or been one.
-    is_replicated: bool,
     is_info_due: bool,
     /// Requests that have been sent with an [`InfoRequest`], and are not yet answered.
     infos_in_flight: usize,
@@ -103,7 +101,6 @@ impl Node {
             epoch: 0,
             run_id: None,
             had_replica: false,
-            is_replicated: false,
             is_info_due: false,
             infos_in_flight: 0,
         };
@@ -163,10 +160,7 @@ impl Node {
             match run_id {
                 Some(new) => state.run_id.as_ref().is_some_and(|old| old != new),
                 // Nothing tells the servers apart, so any reconnection may have reached a replica.
-                None => {
-                    role == Some(Role::Tickets)
-                        && (state.had_replica || state.lost_replicas_at.is_some())
-                }
+                None => role == Some(Role::Tickets) && state.knows_of_replicas(),
             }
         };
         if has_moved || matches!(role, Some(Role::Tickets | Role::Other)) {
@@ -240,15 +234,23 @@ impl Node {
         let info = text.map(|text| Info::parse(&text));
         self.state().is_info_due = false;
         if let Some((info, best)) = info.as_ref().and_then(|info| Some((info, info.replica?))) {
-            self.state().is_replicated |= info.was_promoted || best != Replica::Absent;
-            // A stale name can lead back to a primary that was replaced while it was down.
-            let is_suspect = self.may_move() && info.is_back_alone && self.state().is_replicated;
+            let is_suspect = self.may_have_been_replaced(info);
             self.saw_replica(if is_suspect { Replica::Silent(Duration::ZERO) } else { best });
         }
         let current = info.as_ref().and_then(|info| info.current_replicas);
         self.state().replication.ack_count.seen_by_primary(current, Instant::now());
         self.take_info(info, reconnected);
         Ok(())
+    }
+
+    /// A stale name can lead back to a primary whose replica took over while it was down.
+    fn may_have_been_replaced(&self, info: &Info) -> bool {
+        let mut state = self.state();
+        if !info.is_back_alone {
+            // One that has served alone for so long counts as a single server from now on.
+            state.lost_replicas_at.take_if(|at| at.elapsed() > FAILOVER_TIME);
+        }
+        self.may_move() && info.is_back_alone && state.knows_of_replicas()
     }
 
     pub(super) fn saw_replica(&self, best: Replica) {
@@ -351,6 +353,12 @@ impl Node {
             node.greeted(&mut connection, info, Some(role))?;
             Ok(connection)
         }
+    }
+}
+
+impl State {
+    fn knows_of_replicas(&self) -> bool {
+        self.had_replica || self.lost_replicas_at.is_some()
     }
 }
 

@@ -392,8 +392,11 @@ impl Call<'_> {
                 node.retire(Role::Tickets);
             }
         }
+        let is_back_alone = node.state().health.info.as_ref().is_some_and(|it| it.is_back_alone);
+        let hint =
+            if is_back_alone { ", and none has followed the server since it started" } else { "" };
         Err(Error::unreachable(format_args!(
-            "{acks} of the {} replicas needed acknowledged within {} ms",
+            "{acks} of the {} replicas needed acknowledged within {} ms{hint}",
             node.acks().max(1),
             turns * time
         )))

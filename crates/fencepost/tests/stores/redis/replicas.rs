@@ -220,26 +220,33 @@ async fn an_old_primary_grants_nothing_once_a_connection_has_reached_the_new_one
     assert!(is_busy(&client, "job").await);
 }
 
-/// It syncs every write, so its start alone holds no grant back.
+/// With a snapshot, it seems to have had a replica since its start.
 #[tokio::test]
 #[ignore = "needs redis-server: run scripts/test"]
 async fn an_old_primary_that_restarts_under_a_stale_name_grants_nothing() {
-    let pair = Pair::launch(Layout::Plain).await;
-    let name = Proxy::start(pair.primary.address());
-    let client = connect(&pair.primary.url_through(&[name.address()]), SHORT).await;
-    lock(&client, "other").await.release().await.unwrap();
-    pair.primary.stop().await;
-    let rival = connect(&promote(&pair.replica, Layout::Plain).await, LONG).await;
-    let guard = lock(&rival, "job").await;
+    for persistence in ["appendonly yes", "appendonly no"] {
+        let pair = Pair::launch(Layout::Plain).await;
+        let name = Proxy::start(pair.primary.address());
+        // So that its start alone holds no grant back.
+        let url =
+            with_option(&pair.primary.url_through(&[name.address()]), "ignore_data_loss=true");
+        let client = connect(&url, SHORT).await;
+        lock(&client, "other").await.release().await.unwrap();
+        pair.primary.run(&["SAVE"]).await;
+        pair.primary.stop().await;
+        let rival = connect(&promote(&pair.replica, Layout::Plain).await, LONG).await;
+        let guard = lock(&rival, "job").await;
 
-    pair.primary.start().await;
-    wait::until("it reaches the old primary", || async { client.ping().await.is_ok() }).await;
-    let attempt = client.mutex("job").try_lock().await;
-    assert_eq!(attempt.unwrap_err().kind(), ErrorKind::Unreachable);
+        pair.primary.add_config(persistence);
+        pair.primary.start().await;
+        wait::until("it reaches the old primary", || async { client.ping().await.is_ok() }).await;
+        let attempt = client.mutex("job").try_lock().await;
+        assert_eq!(attempt.unwrap_err().kind(), ErrorKind::Unreachable, "{persistence}");
 
-    name.redirect(pair.replica.address());
-    guard.release().await.unwrap();
-    until_granting(&client, "job").await;
+        name.redirect(pair.replica.address());
+        guard.release().await.unwrap();
+        until_granting(&client, "job").await;
+    }
 }
 
 #[tokio::test]
