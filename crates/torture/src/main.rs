@@ -34,13 +34,20 @@ const SHORT: Goal = Goal {
     grants: 1000,
     faults: 0,
     rest: Duration::from_millis(400),
+    catching_up: Duration::from_secs(4),
     limit: Duration::from_secs(300),
 };
 const LONG_GRANTS: u32 = 100_000;
 
 fn long_goal(grants: u32) -> Goal {
-    let limit = Duration::from_secs(3600) * grants.div_ceil(LONG_GRANTS).max(1);
-    Goal { grants: grants as usize, faults: 200, rest: Duration::from_millis(100), limit }
+    let scale = grants.div_ceil(LONG_GRANTS).max(1);
+    Goal {
+        grants: grants as usize,
+        faults: 200,
+        rest: Duration::from_millis(100),
+        catching_up: SHORT.catching_up * scale,
+        limit: Duration::from_secs(3600) * scale,
+    }
 }
 
 static THIS_PROGRAM: LazyLock<PathBuf> = LazyLock::new(|| std::env::current_exe().unwrap());

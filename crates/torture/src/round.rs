@@ -29,6 +29,8 @@ pub(crate) struct Goal {
     pub faults: usize,
     /// The longest that a task rests between two turns.
     pub rest: Duration,
+    /// The longest that the next faults wait for the grants to keep up.
+    pub catching_up: Duration,
     /// It ends after this long regardless.
     pub limit: Duration,
 }
@@ -117,8 +119,8 @@ impl Round<'_> {
                 return;
             }
             sleep(step.quiet).await;
-            // Faults stall the queues, so work is given a while to keep up with them.
-            let latest = Instant::now() + 2 * LEASE;
+            // Faults stall the queues.
+            let latest = Instant::now() + goal.catching_up;
             while self.grants() * wanted < goal.grants * faults.min(wanted)
                 && Instant::now() < latest
             {

@@ -7,7 +7,7 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::{LazyLock, Mutex, mpsc};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process, set_parent_process_death_signal};
 
@@ -48,10 +48,14 @@ impl Process {
         String::from_utf8_lossy(&fs::read(&self.log).unwrap_or_default()).into_owned()
     }
 
-    /// Ends it and its descendants as `kill -9` does, and waits until it is gone.
+    /// Ends it and its descendants as `kill -9` does, and waits until they are gone.
     pub fn kill(&self) {
-        self.signal_tree(Signal::KILL);
+        let (family, started) = (self.signal_tree(Signal::KILL), Instant::now());
         let _ = self.child.lock().unwrap().wait();
+        // PostgreSQL does not start while a backend of its last run has the shared memory.
+        while family.iter().any(is_alive) && started.elapsed() < PATIENCE {
+            std::thread::sleep(Duration::from_millis(1));
+        }
     }
 
     /// Sends it SIGTERM.
@@ -86,18 +90,20 @@ impl Process {
     }
 
     /// A process group would not do: each of PostgreSQL's backends leads its own.
-    fn signal_tree(&self, signal: Signal) {
+    fn signal_tree(&self, signal: Signal) -> Vec<Pid> {
         let mut child = self.child.lock().unwrap();
         // Once it is reaped, its id may be someone else's.
         if !matches!(child.try_wait(), Ok(None)) {
-            return;
+            return Vec::new();
         }
         let root = Pid::from_child(&child);
         // While it is stopped, it can neither fork nor reap.
         let _ = kill_process(root, Signal::STOP);
-        for pid in family(root).into_iter().rev() {
+        let family = family(root);
+        for &pid in family.iter().rev() {
             let _ = kill_process(pid, signal);
         }
+        family
     }
 }
 
@@ -123,6 +129,11 @@ fn family(root: Pid) -> Vec<Pid> {
         next += 1;
     }
     family
+}
+
+fn is_alive(pid: &Pid) -> bool {
+    let status = fs::read_to_string(format!("/proc/{}/status", pid.as_raw_nonzero()));
+    status.is_ok_and(|status| !status.contains("(zombie)"))
 }
 
 fn pid_and_parent(directory: &Path) -> Option<(Pid, Pid)> {

@@ -97,7 +97,7 @@ impl Sentinel {
         self.servers.iter().find(|server| ports.iter().all(|port| *port == server.address().port()))
     }
 
-    /// Whether one primary has all the replicas, and every Sentinel knows everyone.
+    /// Whether all the replicas are up to date with one primary, and every Sentinel knows everyone.
     async fn is_whole(&self) -> bool {
         let Some(primary) = self.agreed_primary().await else { return false };
         let replicas = self.servers.len() - 1;
@@ -108,7 +108,7 @@ impl Sentinel {
                 return false;
             }
         }
-        primary.info("connected_slaves").await == Some(replicas.to_string())
+        primary.has_replicas(replicas).await
     }
 }
 
@@ -136,7 +136,6 @@ impl Deployment for Sentinel {
             sentinel.run(&brisk).await;
         }
         wait::until("the Sentinels know every server", || self.is_whole()).await;
-        self.primary().await.wait_for_replicas(self.servers.len() - 1).await;
     }
 
     async fn contents(&self) -> Vec<String> {

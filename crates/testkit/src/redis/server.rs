@@ -152,16 +152,16 @@ impl Server {
 
     /// Waits until it counts this many replicas as up to date, so that `WAIT` can count on them.
     pub async fn wait_for_replicas(&self, count: usize) {
-        let count = count.to_string();
-        wait::until("the replicas catch up", || async {
-            // WAIT looks at this connection's last write. A message is one that leaves no key.
-            let mut probe = redis::pipe();
-            probe.publish("testkit", "").ignore().cmd("WAIT").arg(&count).arg(100);
-            let mut connection = self.connection().await.unwrap();
-            let (acknowledged,): (usize,) = probe.query_async(&mut connection).await.unwrap();
-            acknowledged.to_string() == count
-        })
-        .await;
+        wait::until("the replicas catch up", || self.has_replicas(count)).await;
+    }
+
+    /// False too if it is demoted meanwhile, which closes the connection.
+    pub(super) async fn has_replicas(&self, count: usize) -> bool {
+        // WAIT looks at this connection's last write. A message is one that leaves no key.
+        let mut probe = redis::pipe();
+        probe.publish("testkit", "").ignore().cmd("WAIT").arg(count).arg(100);
+        let Ok(mut connection) = self.connection().await else { return false };
+        probe.query_async(&mut connection).await.is_ok_and(|(acks,): (usize,)| acks == count)
     }
 
     pub(super) fn options(&self) -> &Options {

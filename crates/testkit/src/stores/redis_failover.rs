@@ -75,7 +75,9 @@ impl Target for Replicated {
     async fn suffer(&self, fault: StoreFault, mut scene: Scene) {
         let [primary, replica] = [0, 1].map(|it| &self.servers[it ^ self.primary.get()]);
         match fault {
-            StoreFault::ReplicaCrash => return resync(replica, primary, &scene).await,
+            StoreFault::ReplicaCrash => {
+                return resync(replica, primary, &scene, primary.wait_for_replicas(1)).await;
+            }
             StoreFault::PrimaryCutOff { one_way } => {
                 // A primary that hears its replica hang up goes on alone, as it must if that has died.
                 let direction = if one_way { Direction::Replies } else { Direction::Both };
@@ -120,7 +122,8 @@ impl Target for Sentinel {
         let primary = self.primary().await;
         let replica = self.servers().iter().find(|it| it.address() != primary.address()).unwrap();
         match fault {
-            StoreFault::ReplicaCrash => resync(replica, primary, &scene).await,
+            // On busy cores, the sentinels may fail over by themselves meanwhile.
+            StoreFault::ReplicaCrash => resync(replica, primary, &scene, self.start()).await,
             StoreFault::PrimaryCutOff { one_way } => {
                 let sentinel = scene.rng.choice(self.sentinels()).unwrap();
                 let minority = [primary.address(), sentinel.address()];
@@ -167,7 +170,9 @@ impl Target for Cluster {
         let key = *scene.rng.choice(scene.busy_names).unwrap();
         let (primary, replica) = (self.primary_of(key).await, self.replica_of(key).await);
         match fault {
-            StoreFault::ReplicaCrash => resync(replica, primary, &scene).await,
+            StoreFault::ReplicaCrash => {
+                resync(replica, primary, &scene, primary.wait_for_replicas(1)).await;
+            }
             StoreFault::PrimaryCutOff { one_way } => {
                 let _partition =
                     scene.cut_off(&[primary.address()], &addresses(self.nodes()), one_way);
@@ -205,10 +210,10 @@ impl Target for Cluster {
 }
 
 /// Restarts a replica, whose primary then takes some seconds to send it all the data.
-async fn resync(replica: &Server, primary: &Server, scene: &Scene) {
+async fn resync(replica: &Server, primary: &Server, scene: &Scene, is_whole: impl Future) {
     primary.run(&["CONFIG", "SET", "repl-diskless-sync-delay", "2"]).await;
     scene.crash(replica).await;
-    primary.wait_for_replicas(1).await;
+    is_whole.await;
     primary.run(&["CONFIG", "SET", "repl-diskless-sync-delay", "0"]).await;
 }
 
