@@ -37,5 +37,7 @@ async fn permits_that_join_together_are_adjacent_also_when_the_reply_is_lost() {
     for taker in takers {
         wait::within("each has its turn", taker).await.unwrap().unwrap();
     }
-    assert_eq!(nodes().await, [""; 0]);
+    // The server removes the lock's own node soon after its last child.
+    let left = session.list_children("/gpu").await;
+    assert!(matches!(left.as_deref(), Ok([]) | Err(zookeeper_client::Error::NoNode)), "{left:?}");
 }
