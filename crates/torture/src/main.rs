@@ -16,6 +16,7 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::LazyLock;
+use std::thread::available_parallelism;
 use std::time::{Duration, Instant};
 
 use clap::Parser;
@@ -73,7 +74,7 @@ struct Options {
     /// Decides the faults, their order and their lengths [default: random]
     #[arg(long)]
     seed: Option<u64>,
-    /// How many stores are tested at once [default: all, or 6 with --long]
+    /// How many stores are tested at once [default: all, or one for each core with --long]
     #[arg(long)]
     jobs: Option<NonZeroUsize>,
 
@@ -140,7 +141,9 @@ async fn conduct(options: Options) -> ExitCode {
         }
         (store.name, row)
     };
-    let jobs = options.jobs.map_or(if long { 6 } else { stores.len() }, NonZeroUsize::get);
+    // A long round that is short of a processor spends it all on recovering from faults.
+    let jobs = options.jobs.or(available_parallelism().ok().filter(|_| long));
+    let jobs = jobs.map_or(stores.len(), NonZeroUsize::get);
     let tests = stream::iter(stores).map(test).buffer_unordered(jobs);
     let mut rows: Vec<_> = tests.collect().await;
     rows.sort_by_key(|(name, _)| *name);
