@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use fencepost::{ErrorKind, Mode};
+use futures_util::StreamExt;
 use futures_util::future::join;
 use testkit::deployment::Deployment;
 use testkit::proxy::Proxies;
@@ -298,6 +299,21 @@ async fn each_message_on_redissons_channels_has_the_waiter_look() {
         })
         .await;
     }
+}
+
+/// Redisson drops a 1 that comes between a thread's last attempt and its sleep, and keeps a 0.
+#[tokio::test]
+#[ignore = "needs redis-server: run scripts/test"]
+async fn a_release_wakes_a_java_reader_that_is_about_to_sleep() {
+    let (server, url) = launch(Layout::Redisson, Options::new()).await;
+    let client = connect(&url, LONG).await;
+    let guard = lock(&client, "job").await;
+    let java = redis::Client::open(format!("redis://{}", server.address())).unwrap();
+    let mut java = java.get_async_pubsub().await.unwrap();
+    java.subscribe("redisson_rwlock:{job}").await.unwrap();
+    guard.release().await.unwrap();
+    let messages = java.on_message().map(|it| it.get_payload::<String>().unwrap()).take(2);
+    assert_eq!(wait::within("both messages", messages.collect::<Vec<_>>()).await, ["1", "0"]);
 }
 
 /// RFairLock announces its release only to its own first waiter, so ours must keep asking.

@@ -126,8 +126,12 @@ function redisson.wake(name, on_cluster)
       listeners = listeners + (tonumber(redis.pcall('SPUBLISH', channel, message)) or 0)
     end
   end
-  publish('redisson_lock__channel:' .. tag, '0')
   publish('redisson_rwlock:' .. tag, '1')
+  if listeners > 0 then
+    -- A 1 wakes only the threads that sleep already. A 0 is kept for one that is about to.
+    publish('redisson_rwlock:' .. tag, '0')
+  end
+  publish('redisson_lock__channel:' .. tag, '0')
   local first = redis.pcall('LINDEX', 'redisson_lock_queue:' .. tag, '0')
   if type(first) == 'string' then
     publish('redisson_lock__channel:' .. tag .. ':' .. first, '0')
