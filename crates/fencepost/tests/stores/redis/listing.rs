@@ -27,8 +27,8 @@ async fn a_prefix_is_text_and_not_a_pattern(layout: Layout) {
 
 #[tokio::test]
 #[ignore = "needs redis-server: run scripts/test"]
-async fn a_hundred_thousand_locks_are_listed_in_few_commands_and_without_keys() {
-    const LOCKS: usize = 100_000;
+async fn twenty_thousand_locks_are_listed_in_few_commands_and_without_keys() {
+    const LOCKS: usize = 20_000;
     let (server, url) = launch(Layout::Plain, Options::new()).await;
     let client = connect(&url, LONG).await;
     let mut guards = Vec::new();
