@@ -23,18 +23,18 @@ const RECHECK_INTERVAL: Duration = Duration::from_secs(1);
 pub(super) struct LazyConnection {
     pool: Arc<Pool>,
     turn: Mutex<()>,
-    /// Whether a call goes ahead beside an earlier one, which it takes to be overdue.
-    overtakes: bool,
+    /// A renewal does not wait for an earlier one, which it takes to be overdue.
+    renews: bool,
 }
 
 impl LazyConnection {
     /// One whose calls take turns.
     pub(super) fn new(pool: &Arc<Pool>) -> Arc<Self> {
-        Arc::new(Self { pool: pool.clone(), turn: Mutex::default(), overtakes: false })
+        Arc::new(Self { pool: pool.clone(), turn: Mutex::default(), renews: false })
     }
 
     pub(super) fn for_renewals(pool: &Arc<Pool>) -> Self {
-        Self { pool: pool.clone(), turn: Mutex::default(), overtakes: true }
+        Self { pool: pool.clone(), turn: Mutex::default(), renews: true }
     }
 
     pub(super) fn connector(&self) -> &dyn Connector {
@@ -61,7 +61,7 @@ impl LazyConnection {
     ) -> Result<()> {
         let (_turn, connector) = (self.turn().await, self.connector());
         connector.before_write().await?;
-        let mut loan = self.pool.take().await?;
+        let mut loan = self.pool.take(self.renews).await?;
         let examined = loan.examined();
         // It looks before it creates, since even `IF NOT EXISTS` needs the right to create.
         if examined.fitness.obstacle.is_some() || !examined.has_tables {
@@ -91,7 +91,7 @@ impl LazyConnection {
     /// Runs queries on our tables that grant nothing. Tables that are missing have no rows.
     pub(super) async fn read(&self, queries: &str) -> Result<Vec<Row>> {
         let (_turn, connector) = (self.turn().await, self.connector());
-        let mut loan = self.pool.take().await?;
+        let mut loan = self.pool.take(self.renews).await?;
         let examined = loan.examined();
         if !examined.has_tables {
             examined.examine(connector).await?;
@@ -116,13 +116,13 @@ impl LazyConnection {
     /// The same, with a limit on how long its answer may keep the next call waiting.
     pub(super) async fn query_within(&self, limit: Duration, script: String) -> Result<Vec<Row>> {
         let (_turn, mut rows) = (self.turn().await, Vec::new());
-        let sent = self.pool.take().await?.send(script, &mut rows);
+        let sent = self.pool.take(self.renews).await?.send(script, &mut rows);
         within(limit, sent.map_err(|error| self.connector().explain(error))).await.map(|()| rows)
     }
 
     pub(super) async fn ping(&self) -> Result<()> {
         let (asked, _turn) = (Instant::now(), self.turn().await);
-        let mut loan = self.pool.take().await?;
+        let mut loan = self.pool.take(self.renews).await?;
         // A connection that has just been opened has answered already.
         if loan.examined().checked > asked {
             loan.give_back();
@@ -136,7 +136,7 @@ impl LazyConnection {
     #[cfg(feature = "_sql_server")]
     pub(super) async fn examine(&self) -> Result<(super::connector::Fitness, bool)> {
         let _turn = self.turn().await;
-        let mut loan = self.pool.take().await?;
+        let mut loan = self.pool.take(self.renews).await?;
         let examined = loan.examined();
         examined.examine(self.connector()).await?;
         let found = (examined.fitness.clone(), examined.has_tables);
@@ -145,7 +145,7 @@ impl LazyConnection {
     }
 
     async fn turn(&self) -> Option<MutexGuard<'_, ()>> {
-        if !self.overtakes {
+        if !self.renews {
             return Some(self.turn.lock().await);
         }
         self.turn.try_lock().inspect_err(|_| self.pool.doubt()).ok()

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared};
-use tokio::sync::{Semaphore, oneshot};
+use tokio::sync::{Semaphore, oneshot, watch};
 use tokio::task::{AbortHandle, JoinSet};
 
 use super::connection::Row;
@@ -34,6 +34,8 @@ pub(super) struct Pool {
     idle: Mutex<Vec<Pooled>>,
     /// A permit for each idle connection, so that calls get them in turn.
     available: Semaphore,
+    /// Has a receiver for each renewal that waits for a connection.
+    waiting_renewals: watch::Sender<()>,
     /// A permit for each connection that may wait for a late answer.
     late: Arc<Semaphore>,
     /// Each connection has a clone.
@@ -76,6 +78,7 @@ impl Pool {
             lacks_table: AtomicBool::new(false),
             idle: Mutex::default(),
             available: Semaphore::new(0),
+            waiting_renewals: watch::Sender::default(),
             census: Arc::default(),
             doubted_at: Mutex::default(),
             openings: Mutex::default(),
@@ -84,8 +87,10 @@ impl Pool {
         })
     }
 
-    /// The first connection to be given back or opened.
-    pub(super) async fn take(self: &Arc<Self>) -> Result<Loan<'_>> {
+    /// The first connection to be given back or opened. Renewals go ahead of other calls, since
+    /// their wait comes out of the lease.
+    pub(super) async fn take(self: &Arc<Self>, is_renewal: bool) -> Result<Loan<'_>> {
+        let _waiting = is_renewal.then(|| self.waiting_renewals.subscribe());
         loop {
             let doubted_at = lock(&self.doubted_at).take();
             if let Some(moment) = doubted_at {
@@ -99,6 +104,11 @@ impl Pool {
                     error = self.keep_opening() => return Err(error),
                 },
             };
+            if !is_renewal && !self.waiting_renewals.is_closed() {
+                drop(permit);
+                self.waiting_renewals.closed().await;
+                continue;
+            }
             permit.forget();
             let pooled = lock(&self.idle).pop();
             if let Some(pooled) = pooled.filter(|pooled| self.is_current(&pooled.examined)) {

@@ -15,6 +15,7 @@ mod connecting {
     on_each_server!(
         a_holder_whose_other_connections_end_releases_over_the_one_that_is_left,
         a_connection_that_takes_longer_to_open_than_a_call_may_wait_is_used,
+        a_busy_holder_survives_a_slow_server_on_one_connection,
     );
 }
 
@@ -114,6 +115,32 @@ async fn a_connection_that_takes_longer_to_open_than_a_call_may_wait_is_used(pla
     let client = Client::builder(place.database().through(proxy.address()).url());
     let client = client.lease(Duration::from_secs(10)).connect_lazy().unwrap();
     wait::within("a grant", client.mutex("stock").lock()).await.unwrap().release().await.unwrap();
+}
+
+/// A slow server is slower still to log in to, so renewals share a connection with all else.
+async fn a_busy_holder_survives_a_slow_server_on_one_connection(place: Place) {
+    let proxy = Proxy::start(place.database().address());
+    let url = place.database().through(proxy.address()).url();
+    let client = connect(&url, Duration::from_secs(12)).await;
+    proxy.stall_new();
+    let guard = client.mutex("stock").lock().await.unwrap();
+    // Each answer takes a fifth of the guard's validity.
+    proxy.delay(guard.remaining() / 10);
+    let keep_asking = async {
+        loop {
+            let _ = client.status("other").await;
+        }
+    };
+    let keep_trying = async {
+        loop {
+            let _ = client.mutex("other").try_lock().await;
+        }
+    };
+    tokio::select! {
+        _ = tokio::time::timeout(2 * client.lease(), guard.lost()) => guard.check().unwrap(),
+        () = keep_asking => {}
+        () = keep_trying => {}
+    }
 }
 
 #[tokio::test]
