@@ -50,6 +50,8 @@ pub(super) struct TicketState {
     granted_at: Moment,
     /// Attempts at the current request that failed, and so may have applied.
     failures: u8,
+    /// Why the last of those failed.
+    last_failure: Option<Error>,
     /// Its holder has let go, so no work runs under it any more.
     released: bool,
     /// No leave is sent before this, since work may still run under permits that are not lost.
@@ -164,6 +166,7 @@ impl TicketState {
             asked_at: if ack.is_some() { now } else { Moment::NEVER },
             granted_at: Moment::NEVER,
             failures: 0,
+            last_failure: None,
             released: ack.is_some(),
             leave_at: Moment::ZERO,
             detached_as: None,
@@ -262,10 +265,14 @@ impl TicketState {
     pub(super) fn lose_patience(&mut self, answered_at: Moment, now: Moment) {
         if self.failures == 0 && self.work != SendState::Idle && now < answered_at + PATIENCE {
             self.asked_at = answered_at;
-        } else if self.ack.is_some() {
-            self.acknowledge(Err(no_answer(PATIENCE)));
+            return;
+        }
+        let cause = self.last_failure.take().filter(|_| self.failures > 0);
+        let error = cause.unwrap_or_else(|| no_answer(PATIENCE));
+        if self.ack.is_some() {
+            self.acknowledge(Err(error));
         } else {
-            self.abandon(Ending::Failed(no_answer(PATIENCE)), now);
+            self.abandon(Ending::Failed(error), now);
             self.asked_at = Moment::NEVER;
         }
     }

@@ -117,6 +117,7 @@ impl TicketState {
             return;
         }
         self.failures = self.failures.saturating_add(1);
+        self.last_failure = error.is_outage().then(|| error.clone());
         let persists = !error.is_outage() || self.failures >= ATTEMPTS;
         match self.phase {
             Phase::Leaving { stored: false, .. } if !error.is_outage() => self.finish(Err(error)),

@@ -64,6 +64,16 @@ async fn nobody_is_granted_in_a_deleted_directory_until_its_guards_have_ended() 
     assert!(is_busy(&client, "stock").await);
 }
 
+/// Each attempt waits for the holder first, so the call runs out of time before its attempts do.
+#[tokio::test]
+async fn a_call_that_gives_up_on_a_deleted_directory_names_the_cause() {
+    let place = Place::new(Kind::Sqlite).await;
+    let _guard = connect(&place.url(), LONG).await.mutex("stock").lock().await.unwrap();
+    fs::remove_dir_all(place.directory()).unwrap();
+    let newcomer = Client::builder(place.url()).connect_lazy().unwrap();
+    assert_fails(newcomer.mutex("stock").try_lock().await, ErrorKind::Unreachable, "deleted");
+}
+
 #[tokio::test]
 async fn a_database_that_is_deleted_alone_is_not_made_anew_in_silence() {
     let place = Place::new(Kind::Sqlite).await;
