@@ -78,8 +78,8 @@ impl Break {
                 })?;
                 if !self.now {
                     say!(
-                        "{name} will be free when that holder has stopped, and at the latest when \
-                         its lease runs out; if you know that it is dead, add --now"
+                        "{name} will be free when that holder's lease runs out, or sooner if it \
+                         reports that it has stopped; if you know that it is dead, add --now"
                     );
                 }
             }
