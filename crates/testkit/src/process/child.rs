@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use rustix::process::{Pid, Signal, kill_process, set_parent_process_death_signal};
 
 use crate::network;
-use crate::wait::{PATIENCE, POLL};
+use crate::wait::{self, PATIENCE};
 
 /// A running program. Dropping it kills the program and its descendants.
 pub struct Process {
@@ -50,12 +50,10 @@ impl Process {
 
     /// Ends it and its descendants as `kill -9` does, and waits until they are gone.
     pub fn kill(&self) {
-        let (family, started) = (self.signal_tree(Signal::KILL), Instant::now());
+        let family = self.signal_tree(Signal::KILL);
         let _ = self.child.lock().unwrap().wait();
         // PostgreSQL does not start while a backend of its last run has the shared memory.
-        while family.iter().any(is_alive) && started.elapsed() < PATIENCE {
-            std::thread::sleep(Duration::from_millis(1));
-        }
+        block_while(|| family.iter().any(|pid| has_thread_outside(*pid, "ZX")));
     }
 
     /// Sends it SIGTERM.
@@ -76,17 +74,14 @@ impl Process {
         self.signal_tree(Signal::CONT);
     }
 
-    /// Waits until `address` takes connections. Panics with the log if it never does.
+    /// Waits until `address` takes connections. Panics with the log if the program exits.
     pub async fn wait_for_port(&self, address: SocketAddr) {
-        let started = Instant::now();
-        loop {
+        let what = format!("the server that logs to {} listens on {address}", self.log.display());
+        wait::until(&what, || async {
             assert!(self.is_running(), "the server for {address} exited:\n{}", self.log());
-            if tokio::net::TcpStream::connect(address).await.is_ok() {
-                return;
-            }
-            assert!(started.elapsed() < PATIENCE, "nothing listens on {address}:\n{}", self.log());
-            tokio::time::sleep(POLL).await;
-        }
+            tokio::net::TcpStream::connect(address).await.is_ok()
+        })
+        .await;
     }
 
     /// A process group would not do: each of PostgreSQL's backends leads its own.
@@ -97,8 +92,9 @@ impl Process {
             return Vec::new();
         }
         let root = Pid::from_child(&child);
-        // While it is stopped, it can neither fork nor reap.
+        // While it is stopped, it can neither fork nor reap. A fork that is under way ends first.
         let _ = kill_process(root, Signal::STOP);
+        block_while(|| has_thread_outside(root, "TtZX"));
         let family = family(root);
         for &pid in family.iter().rev() {
             let _ = kill_process(pid, signal);
@@ -131,16 +127,31 @@ fn family(root: Pid) -> Vec<Pid> {
     family
 }
 
-fn is_alive(pid: &Pid) -> bool {
-    let status = fs::read_to_string(format!("/proc/{}/status", pid.as_raw_nonzero()));
-    status.is_ok_and(|status| !status.contains("(zombie)"))
+/// `states` are letters of `/proc`: `T` and `t` for stopped, `Z` and `X` for dead.
+fn has_thread_outside(pid: Pid, states: &str) -> bool {
+    let threads = fs::read_dir(format!("/proc/{}/task", pid.as_raw_nonzero()));
+    let mut found = threads.into_iter().flatten().flatten().filter_map(|it| stat(&it.path(), 0));
+    found.any(|state| !states.contains(&state))
+}
+
+/// It gives up in silence, since a drop must not panic.
+fn block_while(condition: impl Fn() -> bool) {
+    let started = Instant::now();
+    while condition() && started.elapsed() < PATIENCE {
+        std::thread::sleep(Duration::from_millis(1));
+    }
+}
+
+/// A field of a process or thread, counted from the one after its name.
+fn stat(directory: &Path, field: usize) -> Option<String> {
+    let stat = fs::read_to_string(directory.join("stat")).ok()?;
+    stat.rsplit_once(") ")?.1.split(' ').nth(field).map(str::to_owned)
 }
 
 fn pid_and_parent(directory: &Path) -> Option<(Pid, Pid)> {
     let parse = |text: &str| Pid::from_raw(text.parse().ok()?);
     let pid = parse(directory.file_name()?.to_str()?)?;
-    let stat = fs::read_to_string(directory.join("stat")).ok()?;
-    Some((pid, parse(stat.rsplit_once(") ")?.1.split(' ').nth(1)?)?))
+    Some((pid, parse(&stat(directory, 1)?)?))
 }
 
 /// Starts a child that the kernel kills when this process ends.
