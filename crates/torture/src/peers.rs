@@ -23,6 +23,8 @@ use crate::history::{
 };
 
 const WAIT: Duration = LEASE.saturating_mul(2);
+/// A JVM is slow to start on busy cores, and Curator answers nothing while its servers are down.
+const LONGEST_SILENCE: Duration = Duration::from_secs(180);
 
 /// A time for which a peer held a lock.
 struct Hold {
@@ -76,10 +78,9 @@ impl Library {
         Some(library)
     }
 
-    /// The round has a limit of its own. A JVM is slow to start on busy cores, and Curator answers
-    /// nothing for as long as its servers are down.
     async fn says(&self, word: &str) -> bool {
-        self.process.line_within(Duration::MAX).await.as_deref() == Some(word)
+        let line = self.process.line_within(LONGEST_SILENCE).await;
+        line.unwrap_or_else(|| panic!("a peer hangs:\n{}", self.process.log())) == word
     }
 
     async fn take_turn(&self, linger: Duration) -> Option<Hold> {
