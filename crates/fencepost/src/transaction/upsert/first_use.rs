@@ -20,7 +20,7 @@ pub(super) fn look_and_lock(upsert: &Upsert, settings: &str) -> Vec<String> {
         WHERE variable_name = 'Handler_savepoint')";
     let Upsert { table, name, .. } = upsert;
     vec![
-        // A server that lacks one of the settings fails here, before a savepoint is counted.
+        // A server that lacks one of the settings fails here, before anything is done.
         format!("{settings} SET @fencepost_savepoints = {COUNT}, @fencepost_existed = FALSE"),
         "SAVEPOINT fencepost_first".to_owned(),
         // At SERIALIZABLE every read is of the latest rows, and this one would lock a gap.
