@@ -1,14 +1,17 @@
 //! A client's connections. Any of them serves any call, and another is opened only when a call
 //! finds them all in use. So a client that a full server gives no more works with those it has.
 
+#[cfg(test)]
+mod tests;
+
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared};
-use tokio::sync::{Semaphore, oneshot, watch};
-use tokio::task::{AbortHandle, JoinSet};
+use tokio::sync::{Semaphore, oneshot};
+use tokio::task::{AbortHandle, JoinSet, yield_now};
 
 use super::connection::Row;
 use super::connector::{Connector, Examined, Fitness};
@@ -34,8 +37,8 @@ pub(super) struct Pool {
     idle: Mutex<Vec<Pooled>>,
     /// A permit for each idle connection, so that calls get them in turn.
     available: Semaphore,
-    /// Has a receiver for each renewal that waits for a connection.
-    waiting_renewals: watch::Sender<()>,
+    /// Each renewal that waits for a connection has a clone.
+    waiting_renewals: Arc<()>,
     /// A permit for each connection that may wait for a late answer.
     late: Arc<Semaphore>,
     /// Each connection has a clone.
@@ -78,7 +81,7 @@ impl Pool {
             lacks_table: AtomicBool::new(false),
             idle: Mutex::default(),
             available: Semaphore::new(0),
-            waiting_renewals: watch::Sender::default(),
+            waiting_renewals: Arc::default(),
             census: Arc::default(),
             doubted_at: Mutex::default(),
             openings: Mutex::default(),
@@ -90,7 +93,7 @@ impl Pool {
     /// The first connection to be given back or opened. Renewals go ahead of other calls, since
     /// their wait comes out of the lease.
     pub(super) async fn take(self: &Arc<Self>, is_renewal: bool) -> Result<Loan<'_>> {
-        let _waiting = is_renewal.then(|| self.waiting_renewals.subscribe());
+        let _waiting = is_renewal.then(|| self.waiting_renewals.clone());
         loop {
             let doubted_at = lock(&self.doubted_at).take();
             if let Some(moment) = doubted_at {
@@ -98,17 +101,19 @@ impl Pool {
             }
             let permit = match self.available.try_acquire() {
                 Ok(permit) => permit,
-                Err(_) => tokio::select! {
-                    biased;
-                    permit = self.available.acquire() => permit.map_err(|_| Error::closed())?,
-                    error = self.keep_opening() => return Err(error),
-                },
+                Err(_) => {
+                    let permit = tokio::select! {
+                        biased;
+                        permit = self.available.acquire() => permit.map_err(|_| Error::closed())?,
+                        error = self.keep_opening() => return Err(error),
+                    };
+                    // The permit goes to the next in line, and this call joins the line again.
+                    if !is_renewal && self.has_waiting_renewal().await {
+                        continue;
+                    }
+                    permit
+                }
             };
-            if !is_renewal && !self.waiting_renewals.is_closed() {
-                drop(permit);
-                self.waiting_renewals.closed().await;
-                continue;
-            }
             permit.forget();
             let pooled = lock(&self.idle).pop();
             if let Some(pooled) = pooled.filter(|pooled| self.is_current(&pooled.examined)) {
@@ -130,6 +135,16 @@ impl Pool {
         for pooled in idle {
             pooled.examined.connection.end().await;
         }
+    }
+
+    /// The driver sends one renewal at a time, so the next may be waiting there for the answer that
+    /// has just freed a connection. It gets a turn in which to ask.
+    async fn has_waiting_renewal(&self) -> bool {
+        let is_waiting = || Arc::strong_count(&self.waiting_renewals) > 1;
+        if !is_waiting() {
+            yield_now().await;
+        }
+        is_waiting()
     }
 
     fn connections(&self) -> usize {
