@@ -60,6 +60,7 @@ struct Details {
     holders: Vec<Participant>,
     fenced: bool,
     answered: bool,
+    timed_out: bool,
     source: Option<Arc<dyn std::error::Error + Send + Sync>>,
 }
 
@@ -104,9 +105,18 @@ impl Error {
     }
 
     pub(crate) fn new(kind: ErrorKind, message: impl Into<Cow<'static, str>>) -> Self {
-        let (message, (name, holders, fenced, answered, source)) =
+        let (message, (name, holders, fenced, answered, timed_out, source)) =
             (message.into(), Default::default());
-        Self(Arc::new(Details { kind, message, name, holders, fenced, answered, source }))
+        Self(Arc::new(Details {
+            kind,
+            message,
+            name,
+            holders,
+            fenced,
+            answered,
+            timed_out,
+            source,
+        }))
     }
 
     /// Keeps the driver's own error as the source. It must not show a password.
@@ -124,6 +134,10 @@ impl Error {
 
     pub(crate) fn fenced(self) -> Self {
         self.with(|details| details.fenced = true)
+    }
+
+    pub(crate) fn timed_out(self) -> Self {
+        self.with(|details| details.timed_out = true)
     }
 
     fn with(mut self, change: impl FnOnce(&mut Details)) -> Self {
@@ -174,6 +188,11 @@ impl Error {
     /// Whether sending the same request again may work.
     pub(crate) fn is_outage(&self) -> bool {
         self.kind() == ErrorKind::Unreachable
+    }
+
+    /// Whether all that it says is that no answer came in time.
+    pub(crate) fn is_timeout(&self) -> bool {
+        self.0.timed_out
     }
 }
 

@@ -17,7 +17,7 @@ pub(crate) async fn within<T>(limit: Duration, call: impl Future<Output = Result
 }
 
 pub(crate) fn no_answer(limit: Duration) -> Error {
-    Error::unreachable(format_args!("no answer within {limit:?}"))
+    Error::unreachable(format_args!("no answer within {limit:?}")).timed_out()
 }
 
 /// Pauses that grow to `longest`, without end. Jitter makes each up to twice as long.

@@ -50,8 +50,8 @@ pub(super) struct TicketState {
     granted_at: Moment,
     /// Attempts at the current request that failed, and so may have applied.
     failures: u8,
-    /// Why the last of those failed.
-    last_failure: Option<Error>,
+    /// The cause of the last of those that was not a mere timeout.
+    outage: Option<Error>,
     /// Its holder has let go, so no work runs under it any more.
     released: bool,
     /// No leave is sent before this, since work may still run under permits that are not lost.
@@ -166,7 +166,7 @@ impl TicketState {
             asked_at: if ack.is_some() { now } else { Moment::NEVER },
             granted_at: Moment::NEVER,
             failures: 0,
-            last_failure: None,
+            outage: None,
             released: ack.is_some(),
             leave_at: Moment::ZERO,
             detached_as: None,
@@ -267,7 +267,7 @@ impl TicketState {
             self.asked_at = answered_at;
             return;
         }
-        let cause = self.last_failure.take().filter(|_| self.failures > 0);
+        let cause = self.outage.take().filter(|_| self.failures > 0);
         let error = cause.unwrap_or_else(|| no_answer(PATIENCE));
         if self.ack.is_some() {
             self.acknowledge(Err(error));

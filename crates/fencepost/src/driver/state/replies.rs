@@ -116,8 +116,9 @@ impl TicketState {
         if matches!(self.phase, Phase::Leaving { .. }) && op != Op::Leave {
             return;
         }
+        let earlier = self.outage.take().filter(|_| self.failures > 0);
+        self.outage = (error.is_outage() && !error.is_timeout()).then(|| error.clone()).or(earlier);
         self.failures = self.failures.saturating_add(1);
-        self.last_failure = error.is_outage().then(|| error.clone());
         let persists = !error.is_outage() || self.failures >= ATTEMPTS;
         match self.phase {
             Phase::Leaving { stored: false, .. } if !error.is_outage() => self.finish(Err(error)),
