@@ -128,12 +128,12 @@ async fn a_busy_holder_survives_a_slow_server_on_one_connection(place: Place) {
     proxy.delay(guard.remaining() / 10);
     let keep_asking = async {
         loop {
-            let _ = client.status("other").await;
+            drop(client.status("other").await);
         }
     };
     let keep_trying = async {
         loop {
-            let _ = client.mutex("other").try_lock().await;
+            drop(client.mutex("other").try_lock().await);
         }
     };
     tokio::select! {
