@@ -101,20 +101,24 @@ impl Cluster {
         wait::until_some("the nodes agree on a slot's primary", || self.agreed_owner(slot)).await
     }
 
-    /// A running replica of the primary that serves a key.
-    pub async fn replica_of(&self, key: &str) -> &Server {
-        let primary = self.primary_of(key).await;
-        let (primary_id, members) = (Some(id(primary).await), members(primary).await);
-        let mut replicas = members.iter().filter(|member| member.primary_id == primary_id);
-        replicas
-            .find_map(|member| self.running().find(|node| node.address().port() == member.port))
-            .expect("the shard has no replica")
+    /// The primary that serves a key, and a running replica of it. After a partition, the nodes'
+    /// views can change again once they have seemed settled.
+    pub async fn shard_of(&self, key: &str) -> (&Server, &Server) {
+        wait::until_some("the primary knows its replica", || async {
+            let primary = self.primary_of(key).await;
+            let (primary_id, members) = (Some(id(primary).await), members(primary).await);
+            let mut replicas = members.iter().filter(|member| member.primary_id == primary_id);
+            let running =
+                |it: &Member| self.running().find(|node| node.address().port() == it.port);
+            Some((primary, replicas.find_map(running)?))
+        })
+        .await
     }
 
     /// Has a key's primary hand over to its replica, which loses nothing. Returns the new primary.
     pub async fn fail_over(&self, key: &str) -> &Server {
-        let old = self.primary_of(key).await;
-        self.replica_of(key).await.run(&["CLUSTER", "FAILOVER"]).await;
+        let (old, replica) = self.shard_of(key).await;
+        replica.run(&["CLUSTER", "FAILOVER"]).await;
         self.successor_of(old, key).await
     }
 

@@ -168,7 +168,7 @@ impl Target for Cluster {
 
     async fn suffer(&self, fault: StoreFault, mut scene: Scene) {
         let key = *scene.rng.choice(scene.busy_names).unwrap();
-        let (primary, replica) = (self.primary_of(key).await, self.replica_of(key).await);
+        let (primary, replica) = self.shard_of(key).await;
         match fault {
             StoreFault::ReplicaCrash => {
                 resync(replica, primary, &scene, primary.wait_for_replicas(1)).await;
