@@ -101,8 +101,7 @@ impl Cluster {
         wait::until_some("the nodes agree on a slot's primary", || self.agreed_owner(slot)).await
     }
 
-    /// The primary that serves a key, and a running replica of it. After a partition, the nodes'
-    /// views can change again once they have seemed settled.
+    /// The primary that serves a key, and a running replica of it, once the primary knows of one.
     pub async fn shard_of(&self, key: &str) -> (&Server, &Server) {
         wait::until_some("the primary knows its replica", || async {
             let primary = self.primary_of(key).await;
@@ -141,8 +140,22 @@ impl Cluster {
         let mut others = self.primaries().await.into_iter();
         let target = others.find(|node| node.address() != source.address()).unwrap();
         target.run(&["CLUSTER", "SETSLOT", &slot, "IMPORTING", &id(source).await]).await;
+        delete_leftovers(target, &slot).await;
         source.run(&["CLUSTER", "SETSLOT", &slot, "MIGRATING", &id(target).await]).await;
         Migration { cluster: self, slot, source, target }
+    }
+
+    /// Ends every import, as an operator would when no slot is meant to be moving.
+    ///
+    /// A node that restarts with leftovers of a slot marks it as importing, and so misses the next
+    /// failover of its owner.
+    pub async fn cancel_imports(&self) {
+        for node in self.primaries().await {
+            let table: String = node.call(&["CLUSTER", "NODES"]).await;
+            for (slot, _) in table.split('[').skip(1).filter_map(|it| it.split_once("-<-")) {
+                node.run(&["CLUSTER", "SETSLOT", slot, "STABLE"]).await;
+            }
+        }
     }
 
     fn running(&self) -> impl Iterator<Item = &Server> {
@@ -223,6 +236,16 @@ impl Migration<'_> {
             owner.is_some_and(|owner| owner.address() == self.target.address())
         })
         .await;
+    }
+}
+
+/// Empties a slot that `node` is importing. Keys that Redis 7.0 dropped as it gave the slot up can
+/// come back with a restart or a failover, and would collide with those that move in.
+async fn delete_leftovers(node: &Server, slot: &str) {
+    let keys: Vec<Vec<u8>> = node.call(&["CLUSTER", "GETKEYSINSLOT", slot, "100000"]).await;
+    let mut connection = node.connection().await.unwrap();
+    for key in keys {
+        redis::pipe().cmd("ASKING").del(key).exec_async(&mut connection).await.unwrap();
     }
 }
 

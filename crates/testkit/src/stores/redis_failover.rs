@@ -206,6 +206,7 @@ impl Target for Cluster {
             _ => scene.crash(self).await,
         }
         self.start().await;
+        self.cancel_imports().await;
     }
 }
 
