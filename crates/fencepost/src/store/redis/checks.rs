@@ -7,7 +7,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use tokio::time::{Instant, sleep};
 
-use super::connection::Connection;
+use super::connection::{Connection, first_success};
 use super::dialer::Address;
 use super::health::{Findings, Start};
 use super::node::{Node, Role};
@@ -176,7 +176,14 @@ impl Checker<'_> {
         // A login and a question, where every answer is as slow as this node's.
         let limit = ANSWER_TIME + 3 * self.connection.round_trip;
         let tables = join_all(others.iter().map(|other| {
-            within(limit, async { cluster_nodes(&*other.connection(Role::Other).await?).await })
+            // A connection that has gone silent must not pass for a primary that is down.
+            let ask = first_success(2, move |attempt| async move {
+                if attempt > 0 {
+                    other.retire(Role::Other);
+                }
+                cluster_nodes(&*other.connection(Role::Other).await?).await
+            });
+            within(limit, ask)
         }));
         // One that is down must not stop this one, and renews nothing meanwhile.
         let tables = tables.await.into_iter().flatten().flatten();
