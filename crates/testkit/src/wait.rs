@@ -5,7 +5,7 @@ use std::time::Duration;
 /// How long a test waits for something that should happen soon.
 pub const PATIENCE: Duration = Duration::from_secs(60);
 
-const POLL: Duration = Duration::from_millis(25);
+pub(crate) const POLL: Duration = Duration::from_millis(25);
 
 /// Awaits `future`, or panics with `what` after [`PATIENCE`].
 pub async fn within<T>(what: &str, future: impl IntoFuture<Output = T>) -> T {

@@ -76,12 +76,12 @@ impl Process {
 
     /// Waits until `address` takes connections. Panics with the log if the program exits.
     pub async fn wait_for_port(&self, address: SocketAddr) {
-        let what = format!("the server that logs to {} listens on {address}", self.log.display());
-        wait::until(&what, || async {
+        let end = Instant::now() + PATIENCE;
+        while tokio::net::TcpStream::connect(address).await.is_err() {
             assert!(self.is_running(), "the server for {address} exited:\n{}", self.log());
-            tokio::net::TcpStream::connect(address).await.is_ok()
-        })
-        .await;
+            assert!(Instant::now() < end, "nothing listens on {address}:\n{}", self.log());
+            tokio::time::sleep(wait::POLL).await;
+        }
     }
 
     /// A process group would not do: each of PostgreSQL's backends leads its own.
