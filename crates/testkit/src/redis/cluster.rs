@@ -42,7 +42,9 @@ impl Cluster {
             .config("cluster-node-timeout 3000")
             .config("cluster-require-full-coverage no")
             .config("cluster-replica-validity-factor 0")
-            .config("cluster-allow-replica-migration no");
+            // Replicas stay in their shards. With `cluster-allow-replica-migration no`, an old
+            // primary that hears of its slots' new owner in two steps would never follow it.
+            .config("cluster-migration-barrier 99");
         let options = &options;
         let launch = |_| async move {
             // Redis 6 always has its bus 10,000 ports higher.
@@ -194,6 +196,11 @@ impl Cluster {
 }
 
 impl Migration<'_> {
+    /// The primary that the slot moves to.
+    pub fn target(&self) -> &Server {
+        self.target
+    }
+
     /// Moves one of the slot's keys, and answers whether there was one.
     pub async fn move_key(&self) -> bool {
         let keys: Vec<Vec<u8>> =

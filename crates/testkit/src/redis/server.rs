@@ -125,9 +125,14 @@ impl Server {
         self.with_process(Process::is_running).unwrap_or(false)
     }
 
-    /// Freezes it with its connections open. Do not ask it anything afterwards.
+    /// Freezes it with its connections open. Do not ask it anything until it is resumed.
     pub fn pause(&self) {
         self.with_process(Process::pause);
+    }
+
+    /// Ends a [`pause`](Self::pause).
+    pub fn resume(&self) {
+        self.with_process(Process::resume);
     }
 
     /// Adds a line to its `redis.conf`, which counts from its next start.
