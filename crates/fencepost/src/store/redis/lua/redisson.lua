@@ -127,8 +127,9 @@ function redisson.wake(name, on_cluster)
     end
   end
   publish('redisson_rwlock:' .. tag, '1')
-  if listeners > 0 then
-    -- A 1 wakes only the threads that sleep already. A 0 is kept for one that is about to.
+  -- A 1 wakes only the threads that sleep already. A 0 is kept for one that is about to.
+  -- On a cluster, the count misses those who listen on other nodes.
+  if on_cluster or listeners > 0 then
     publish('redisson_rwlock:' .. tag, '0')
   end
   publish('redisson_lock__channel:' .. tag, '0')
