@@ -190,9 +190,13 @@ impl Error {
         self.kind() == ErrorKind::Unreachable
     }
 
-    /// Whether all that it says is that no answer came in time.
-    pub(crate) fn is_timeout(&self) -> bool {
-        self.0.timed_out
+    /// What to report of an attempt. A bare timeout gives way to `cause`, which is kept as the last
+    /// outage of the request that said more.
+    pub(crate) fn or_cause(self, cause: &mut Option<Self>) -> Self {
+        if !self.is_outage() {
+            return self;
+        }
+        if self.0.timed_out { cause.clone().unwrap_or(self) } else { cause.insert(self).clone() }
     }
 }
 

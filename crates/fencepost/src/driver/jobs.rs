@@ -45,6 +45,8 @@ struct Pending {
     job: Job,
     since: Moment,
     failures: u8,
+    /// The cause of the last of those that was not a mere timeout.
+    outage: Option<Error>,
 }
 
 pub(super) struct JobTable {
@@ -75,7 +77,7 @@ impl JobTable {
             *key = self.last_key;
         }
         self.queues.push(job.queue, self.last_key);
-        self.jobs.insert(self.last_key, Pending { job, since: now, failures: 0 });
+        self.jobs.insert(self.last_key, Pending { job, since: now, failures: 0, outage: None });
     }
 
     pub(super) fn next_call(&mut self, now: Moment) -> Option<Call<JobRequest>> {
@@ -128,6 +130,7 @@ impl JobTable {
         let patience = self.queues.timeout(call.queue.role, 0);
         for (&key, result) in call.keys.iter().zip(results) {
             let Some(pending) = self.jobs.get_mut(&key) else { continue };
+            let result = result.map_err(|error| error.or_cause(&mut pending.outage));
             if result.as_ref().is_err_and(Error::is_outage)
                 && pending.goes_on(Moment::ZERO, patience, now)
             {

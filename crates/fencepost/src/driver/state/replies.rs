@@ -116,8 +116,8 @@ impl TicketState {
         if matches!(self.phase, Phase::Leaving { .. }) && op != Op::Leave {
             return;
         }
-        let earlier = self.outage.take().filter(|_| self.failures > 0);
-        self.outage = (error.is_outage() && !error.is_timeout()).then(|| error.clone()).or(earlier);
+        self.outage.take_if(|_| self.failures == 0);
+        let error = error.or_cause(&mut self.outage);
         self.failures = self.failures.saturating_add(1);
         let persists = !error.is_outage() || self.failures >= ATTEMPTS;
         match self.phase {

@@ -10,6 +10,7 @@ use crate::base::error::ErrorKind;
 use crate::base::name::Name;
 use crate::base::request::LockRequest;
 use crate::base::ticket::Kind;
+use crate::base::timeout::no_answer;
 use crate::base::token::Token;
 use crate::driver::Work;
 use crate::store::{self, Context, Events, Identity, StoreUrl};
@@ -303,6 +304,15 @@ async fn an_attempt_ends_at_a_refusal_or_after_a_few_failures() {
     assert_eq!(outcome(&attempt), None);
     rig.fail(TRY, 1).await;
     assert_eq!(outcome(&attempt), Some(Err(ErrorKind::Unreachable)));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_last_attempt_that_times_out_does_not_hide_the_cause() {
+    let (mut rig, watch) = Rig::with(Standing::Held(token())).await;
+    let mut answer = rig.leave(&watch);
+    rig.fail(Op::Leave, ATTEMPTS - 1).await;
+    rig.answer(Op::Leave, Err(no_answer(SECOND)));
+    assert_eq!(answer.try_recv().unwrap().unwrap_err().to_string(), outage().to_string());
 }
 
 #[tokio::test(start_paused = true)]

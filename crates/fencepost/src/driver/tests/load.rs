@@ -75,6 +75,21 @@ async fn a_timeout_is_busy_when_only_the_look_fails() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_look_whose_last_attempt_times_out_names_the_earlier_cause() {
+    let (client, store) = slow(&MemoryStore::new(), ms(15_000), HOUR);
+    store.refuses_looks.store(true, SeqCst);
+    let mut status = pin!(client.status("a"));
+    while store.looks.load(SeqCst) == 0 {
+        assert!(poll!(&mut status).is_pending());
+        tokio::task::yield_now().await;
+    }
+    store.refuses_looks.store(false, SeqCst);
+    let error = status.await.unwrap_err();
+    assert!(error.to_string().contains("too many connections"), "{error}");
+    assert!(store.looks.load(SeqCst) > 1);
+}
+
+#[tokio::test(start_paused = true)]
 async fn callers_that_are_turned_away_send_nothing() {
     let (client, store) = slow(&MemoryStore::new(), ms(15_000), ms(10));
     let _guard = client.mutex("a").lock().await.unwrap();
