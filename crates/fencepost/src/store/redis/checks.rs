@@ -4,24 +4,19 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use futures_util::future::join_all;
 use tokio::time::{Instant, sleep};
 
-use super::connection::{Connection, first_success};
-use super::dialer::Address;
+use super::connection::Connection;
 use super::health::{Findings, Start};
-use super::node::{Node, Role};
+use super::node::Node;
 use super::replication::Replica;
 use super::topology::Topology;
-use super::{cluster_nodes, error, keys, scripts};
+use super::{error, keys, migration, scripts};
 use crate::base::error::Result;
-use crate::base::timeout::within;
 
 /// How long a client that has noticed an event of unknown age waits for a witness to confirm it.
 /// It is well over the time that a monitor takes to reconnect, or to see an eviction.
 const WITNESS_TIME: Duration = Duration::from_secs(1);
-/// How long another primary has to say which slots it imports.
-const ANSWER_TIME: Duration = Duration::from_secs(1);
 /// How long a replica has to show itself, where the primary does not list them.
 const REPLICA_PROBE_MS: &str = "20";
 /// A server that is evicting sinks to about this percentage of its memory when a large key or a
@@ -54,6 +49,21 @@ pub(super) async fn run_due(
     Box::pin(Checker { topology, node, connection }.run()).await
 }
 
+/// Looks again at slots that are refused, since no event tells of their repair. Requests need not
+/// wait for this: only another failover can add to them.
+pub(super) async fn recheck_half_moved(
+    topology: &Topology,
+    node: &Node,
+    connection: &Connection,
+) -> Result<()> {
+    if node.state().health.refuses_slots() {
+        let _turn = node.checking.lock().await;
+        let found = migration::half_moved(topology, node, connection).await?;
+        node.state().health.rechecked(found);
+    }
+    Ok(())
+}
+
 /// Whether a server with an AOF has each write on disk before it answers. `None` if it will not say.
 pub(super) async fn syncs_every_write(connection: &Connection) -> Result<Option<bool>> {
     let config = config(connection, "*appendfsync*").await?;
@@ -69,11 +79,6 @@ pub(super) async fn config(
     Ok(connection.query_if_allowed(&["CONFIG", "GET", pattern]).await?.unwrap_or_default())
 }
 
-/// `None` if the server will not say.
-pub(super) async fn cluster_nodes(connection: &Connection) -> Result<Option<String>> {
-    connection.query_if_allowed(&["CLUSTER", "NODES"]).await
-}
-
 impl Checker<'_> {
     async fn run(self) -> Result<()> {
         let _turn = self.node.checking.lock().await;
@@ -85,7 +90,8 @@ impl Checker<'_> {
             found.evicted_until = found.evicted_until.max(self.date(count, is_witness).await?);
         }
         if checks.migrations {
-            found.half_moved = self.half_moved_slots().await?;
+            found.half_moved =
+                migration::half_moved(self.topology, self.node, self.connection).await?;
         }
         if checks.replicas && self.topology.detects_replicas() {
             let acks: Option<u64> =
@@ -160,38 +166,5 @@ impl Checker<'_> {
             }
             sleep(WITNESS_TIME - age).await;
         }
-    }
-
-    /// Replicas are not told of a migration. So one that is promoted takes the keys that have
-    /// moved to be absent, and only the target's mark shows otherwise.
-    async fn half_moved_slots(&self) -> Result<Vec<u16>> {
-        let Some(own) = cluster_nodes(self.connection).await? else { return Ok(Vec::new()) };
-        let mut others = self.topology.nodes();
-        others.retain(|other| other.address != self.node.address);
-        // A target that owns no slot yet is in no route.
-        let newcomers = cluster_nodes::primaries_without_slots(&own).into_iter();
-        others.extend(newcomers.map(|(host, port)| {
-            self.topology.node_at(Address::announced(host, port, &self.node.address))
-        }));
-        // A login and a question, where every answer is as slow as this node's.
-        let limit = ANSWER_TIME + 3 * self.connection.round_trip;
-        let tables = join_all(others.iter().map(|other| {
-            // A connection that has gone silent must not pass for a primary that is down.
-            let ask = first_success(2, move |attempt| async move {
-                if attempt > 0 {
-                    other.retire(Role::Other);
-                }
-                cluster_nodes(&*other.connection(Role::Other).await?).await
-            });
-            within(limit, ask)
-        }));
-        // One that is down must not stop this one, and renews nothing meanwhile.
-        let tables = tables.await.into_iter().flatten().flatten();
-        let migrating = cluster_nodes::marked(&own, cluster_nodes::MIGRATING);
-        let mut slots: Vec<_> = tables
-            .flat_map(|table| cluster_nodes::marked(&table, cluster_nodes::IMPORTING))
-            .collect();
-        slots.retain(|slot| !migrating.contains(slot));
-        Ok(slots)
     }
 }

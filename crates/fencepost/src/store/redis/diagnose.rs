@@ -6,7 +6,7 @@ use super::connection::Connection;
 use super::info::{self, Info};
 use super::node::{Node, Role};
 use super::settings::Replicas;
-use super::{Redis, checks, error};
+use super::{Redis, checks, cluster_nodes, error};
 use crate::base::diagnosis::Finding;
 use crate::base::diagnosis::Severity::{Error, Note, Warning};
 use crate::base::error::Result;
@@ -75,7 +75,7 @@ impl Redis {
                 "allow this user INFO",
             ));
         }
-        if self.topology.is_cluster() && checks::cluster_nodes(connection).await?.is_none() {
+        if self.topology.is_cluster() && cluster_nodes::ask(connection).await?.is_none() {
             found.push(Finding::new(
                 "unchecked",
                 Warning,

@@ -53,8 +53,21 @@ pub(super) struct Findings {
     pub evicted_until: Option<Instant>,
     /// The server's last start as notice.lua has it, for a user who may not ask.
     pub start_notice: Option<u64>,
-    /// Its slots that another primary is importing without its knowledge.
-    pub half_moved: Vec<u16>,
+    pub half_moved: HalfMoved,
+}
+
+/// A node's slots that another primary is importing without its knowledge.
+#[derive(Clone, Debug)]
+pub(super) enum HalfMoved {
+    Slots(Vec<u16>),
+    /// Any may be, since a primary has not answered.
+    Unknown(Error),
+}
+
+impl Default for HalfMoved {
+    fn default() -> Self {
+        Self::Slots(Vec::new())
+    }
 }
 
 impl Checks {
@@ -130,24 +143,42 @@ impl Health {
         }
     }
 
-    /// Has half-moved slots looked for again, since only an operator's repair ends them.
-    pub(super) fn recheck_half_moved(&mut self) {
-        self.due.migrations |= !self.found.half_moved.is_empty();
+    pub(super) fn refuses_slots(&self) -> bool {
+        !matches!(&self.found.half_moved, HalfMoved::Slots(slots) if slots.is_empty())
+    }
+
+    /// A look that got no answer leaves what an earlier one has found.
+    pub(super) fn rechecked(&mut self, found: HalfMoved) {
+        let known = &mut self.found.half_moved;
+        if !matches!((&*known, &found), (HalfMoved::Slots(_), HalfMoved::Unknown(_))) {
+            *known = found;
+        }
+    }
+
+    /// Has the next request look for itself, since nobody will have done so meanwhile.
+    pub(super) fn unwatched(&mut self) {
+        self.due.migrations |= self.refuses_slots();
     }
 
     pub(super) fn is_settled(&self) -> bool {
-        !self.due.is_any() && self.found.half_moved.is_empty()
+        !self.due.is_any() && !self.refuses_slots()
     }
 
     /// Fails if nothing may be done in this slot.
     pub(super) fn check_slot(&self, slot: u16, address: &Address) -> Result<()> {
-        if !self.found.half_moved.contains(&slot) {
-            return Ok(());
+        if self.due.migrations || self.on_cluster && self.updated_at.is_none() {
+            return Err(Error::unreachable(format_args!(
+                "Redis at {address} may have taken over, and is being checked"
+            )));
         }
-        Err(Error::unreachable(format_args!(
-            "a failover cut into the migration of slot {slot}, so {address} may lack some of its \
-             locks and records: finish the migration with redis-cli --cluster fix"
-        )))
+        match &self.found.half_moved {
+            HalfMoved::Slots(slots) if !slots.contains(&slot) => Ok(()),
+            HalfMoved::Slots(_) => Err(Error::unreachable(format_args!(
+                "a failover cut into the migration of slot {slot}, so {address} may lack some of \
+                 its locks and records: finish the migration with redis-cli --cluster fix"
+            ))),
+            HalfMoved::Unknown(error) => Err(error.clone()),
+        }
     }
 
     /// Fails if the server is known to be unfit to grant.
@@ -188,5 +219,39 @@ impl Health {
             )));
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn refused(health: &Health) -> [bool; 2] {
+        let address = Address { host: "node".to_owned(), port: 1 };
+        [1, 2].map(|slot| health.check_slot(slot, &address).is_err())
+    }
+
+    #[test]
+    fn slots_are_refused_until_a_check_that_began_after_the_last_news_has_ended() {
+        let mut health = Health::new(None, true);
+        assert_eq!(refused(&health), [true, true]);
+        health.update(None, true, Instant::now());
+        let (overtaken, found) = health.due().unwrap();
+        health.update(None, true, Instant::now());
+        health.checked(overtaken, found);
+        assert_eq!(refused(&health), [true, true]);
+        let (checks, found) = health.due().unwrap();
+        health.checked(checks, found);
+        assert_eq!(refused(&health), [false, false]);
+    }
+
+    #[test]
+    fn a_look_without_an_answer_neither_frees_a_slot_nor_refuses_more() {
+        let mut health = Health::new(None, false);
+        health.rechecked(HalfMoved::Slots(vec![1]));
+        health.rechecked(HalfMoved::Unknown(Error::unreachable("silence")));
+        assert_eq!(refused(&health), [true, false]);
+        health.unwatched();
+        assert!(health.due().is_some_and(|(checks, _)| checks.migrations));
     }
 }

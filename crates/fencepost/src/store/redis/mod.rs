@@ -19,6 +19,7 @@ mod info;
 mod inspect;
 mod keys;
 mod listener;
+mod migration;
 mod monitor;
 mod node;
 mod ping;

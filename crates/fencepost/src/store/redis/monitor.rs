@@ -49,7 +49,7 @@ async fn watch(topology: Weak<Topology>, weak: Weak<Node>) {
         }
         let Some((topology, node)) = topology.upgrade().zip(weak.upgrade()) else { return };
         if node.state().watch.take_if(|(until, _)| *until <= Instant::now()).is_some() {
-            return;
+            return node.state().health.unwatched();
         }
         if let Err(error) = turn(&topology, &node).await {
             tracing::trace!(%error, address = %node.address, "no news of a Redis primary");
@@ -65,12 +65,11 @@ async fn turn(topology: &Topology, node: &Node) -> Result<()> {
     }
     let connection = within(PATIENCE, node.connection(Role::Tickets)).await?;
     within(PATIENCE, refresh(topology, node, &connection)).await?;
-    node.state().health.recheck_half_moved();
     within(OPENING, checks::run_due(topology, node, &connection)).await?;
     if topology.is_cluster() && node.state().replication.needs_confirming() {
         within(2 * PATIENCE, confirm(node, &connection)).await?;
     }
-    Ok(())
+    within(OPENING, checks::recheck_half_moved(topology, node, &connection)).await
 }
 
 async fn refresh(topology: &Topology, node: &Node, connection: &Connection) -> Result<()> {
@@ -98,7 +97,7 @@ async fn refresh(topology: &Topology, node: &Node, connection: &Connection) -> R
 /// Finds out when a cluster's primary last heard from a majority of those that could replace it.
 async fn confirm(node: &Node, connection: &Connection) -> Result<()> {
     let asked_at = Instant::now();
-    let Some(table) = checks::cluster_nodes(connection).await? else {
+    let Some(table) = cluster_nodes::ask(connection).await? else {
         node.state().replication.ack_count.cannot_confirm = true;
         return Ok(());
     };

@@ -260,11 +260,12 @@ impl Call<'_> {
     ) -> Result<Vec<Outcome>> {
         checks::run_due(self.topology, node, connection).await?;
         let asks = |index: &usize| self.purpose.asks_for_grant(*index);
+        let check_slot = |group: &Group| node.state().health.check_slot(group.slot, &node.address);
         let check = |group: &Group| {
             if group.requests.iter().all(asks) {
                 own_failed.clone().map_or_else(|| node.check_before_asking(), Err)?;
             }
-            node.state().health.check_slot(group.slot, &node.address)
+            check_slot(group)
         };
         let checks: Vec<_> = groups.iter().map(check).collect();
         let sent = groups.iter().zip(&checks).filter(|it| it.1.is_ok()).map(|it| it.0).collect();
@@ -275,6 +276,8 @@ impl Call<'_> {
         let unfit = own_failed.or(unfit);
         let outcomes = groups.iter().zip(checks).map(|(group, check)| {
             let answer = check.and_then(|()| answers.next().ok_or_else(error::unexpected));
+            // The news of a failover may have come while it was in flight.
+            let answer = answer.and_then(|answer| check_slot(group).map(|()| answer));
             let mut outcome = answer.unwrap_or_else(Outcome::Failed);
             if let Some(error) = &unfit {
                 let asking = outcome.values().iter_mut().zip(&group.requests);

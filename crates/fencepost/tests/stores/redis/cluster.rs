@@ -252,6 +252,43 @@ async fn a_failover_in_the_middle_of_a_migration_admits_no_second_holder(layout:
 
 #[tokio::test]
 #[ignore = "needs redis-server: run scripts/test"]
+async fn a_silent_target_of_a_migration_is_not_taken_to_import_nothing() {
+    let (cluster, url) = launch_cluster(Layout::Plain, 1).await;
+    let (holder, rival) = (connect(&url, LONG).await, connect(&url, LONG).await);
+    let _guard = lock(&holder, "job").await;
+    let migration = cluster.begin_migration("job").await;
+    while migration.move_key().await {}
+    cluster.primary_of("job").await.wait_for_replicas(1).await;
+    let promoted = cluster.crash_primary("job").await;
+    let goes_on = promoted.call::<String>(&["CLUSTER", "NODES"]).await.contains("->-");
+    for node in cluster.nodes().iter().filter(|node| node.is_running()) {
+        node.run(&["CONFIG", "SET", "cluster-node-timeout", "600000"]).await;
+    }
+
+    let target = migration.target();
+    target.pause();
+    let unheard = format!("until {} says which slots it imports", target.address());
+    outage(&rival, "job", &unheard).await;
+
+    target.resume();
+    until_granting(&rival, "b").await;
+    outage(&rival, "job", if goes_on { "being migrated" } else { "--cluster fix" }).await;
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server: run scripts/test"]
+async fn a_promoted_node_is_used_without_a_shard_that_is_marked_as_failed() {
+    let (cluster, url) = launch_cluster(Layout::Plain, 1).await;
+    cluster.fail_over("b").await;
+    let (primary, replica) = cluster.shard_of("a").await;
+    replica.stop().await;
+    primary.stop().await;
+    let guard = lock(&connect(&url, LONG).await, "b").await;
+    guard.release().await.unwrap();
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server: run scripts/test"]
 async fn replicas_that_die_cost_no_lock_at_the_default_settings() {
     let (cluster, url) = launch_cluster(Layout::Plain, 2).await;
     for node in cluster.nodes() {
