@@ -8,7 +8,7 @@ use tokio::time::{Instant, sleep};
 
 use super::connection::Connection;
 use super::health::{Findings, Start};
-use super::node::Node;
+use super::node::{Node, Role};
 use super::replication::Replica;
 use super::topology::Topology;
 use super::{error, keys, migration, scripts};
@@ -51,14 +51,11 @@ pub(super) async fn run_due(
 
 /// Looks again at slots that are refused, since no event tells of their repair. Requests need not
 /// wait for this: only another failover can add to them.
-pub(super) async fn recheck_half_moved(
-    topology: &Topology,
-    node: &Node,
-    connection: &Connection,
-) -> Result<()> {
+pub(super) async fn recheck_half_moved(topology: &Topology, node: &Node) -> Result<()> {
     if node.state().health.refuses_slots() {
+        let (connection, _) = node.connection_or_spare(Role::Other).await?;
         let _turn = node.checking.lock().await;
-        let found = migration::half_moved(topology, node, connection).await?;
+        let found = migration::half_moved(topology, node, &connection).await?;
         node.state().health.rechecked(found);
     }
     Ok(())

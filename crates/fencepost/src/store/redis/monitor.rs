@@ -51,7 +51,10 @@ async fn watch(topology: Weak<Topology>, weak: Weak<Node>) {
         if node.state().watch.take_if(|(until, _)| *until <= Instant::now()).is_some() {
             return node.state().health.unwatched();
         }
-        if let Err(error) = turn(&topology, &node).await {
+        let turned = turn(&topology, &node).await;
+        // Also if the turn got no connection: a server that is full still serves another of ours.
+        let rechecked = within(OPENING, checks::recheck_half_moved(&topology, &node)).await;
+        if let Err(error) = turned.and(rechecked) {
             tracing::trace!(%error, address = %node.address, "no news of a Redis primary");
         }
     }
@@ -69,7 +72,7 @@ async fn turn(topology: &Topology, node: &Node) -> Result<()> {
     if topology.is_cluster() && node.state().replication.needs_confirming() {
         within(2 * PATIENCE, confirm(node, &connection)).await?;
     }
-    within(OPENING, checks::recheck_half_moved(topology, node, &connection)).await
+    Ok(())
 }
 
 async fn refresh(topology: &Topology, node: &Node, connection: &Connection) -> Result<()> {

@@ -277,6 +277,30 @@ async fn a_silent_target_of_a_migration_is_not_taken_to_import_nothing() {
 
 #[tokio::test]
 #[ignore = "needs redis-server: run scripts/test"]
+async fn a_promoted_node_that_takes_no_new_connection_is_used_once_all_have_answered() {
+    let (cluster, url) = launch_cluster(Layout::Plain, 1).await;
+    let (promoted, other) = (cluster.fail_over("b").await, cluster.primary_of("a").await);
+    cluster.start().await;
+    for node in cluster.nodes() {
+        node.run(&["CONFIG", "SET", "cluster-node-timeout", "600000"]).await;
+    }
+    let (holder, client) = (connect(&url, LONG).await, connect(&url, LONG).await);
+    let _guard = lock(&holder, "b").await;
+    client.status("b").await.unwrap();
+    let mut admin = promoted.connection().await.unwrap();
+    let no_more = redis::cmd("CONFIG").arg(&["SET", "maxclients", "1"]).take();
+    no_more.exec_async(&mut admin).await.unwrap();
+
+    other.pause();
+    let error = client.force_break("b").await.unwrap_err();
+    assert_error(&error, ErrorKind::Unreachable, "which slots it imports");
+    other.resume();
+    let broken = wait::until_some("it is used", || async { client.force_break("b").await.ok() });
+    assert_eq!(broken.await.len(), 1);
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server: run scripts/test"]
 async fn a_promoted_node_is_used_without_a_shard_that_is_marked_as_failed() {
     let (cluster, url) = launch_cluster(Layout::Plain, 1).await;
     cluster.fail_over("b").await;
