@@ -1,14 +1,15 @@
 //! Waiting for a condition, with a bound that only a real failure reaches.
 
+use std::fmt::Display;
 use std::time::Duration;
 
 /// How long a test waits for something that should happen soon.
 pub const PATIENCE: Duration = Duration::from_secs(60);
 
-pub(crate) const POLL: Duration = Duration::from_millis(25);
+const POLL: Duration = Duration::from_millis(25);
 
 /// Awaits `future`, or panics with `what` after [`PATIENCE`].
-pub async fn within<T>(what: &str, future: impl IntoFuture<Output = T>) -> T {
+pub async fn within<T>(what: &(impl Display + ?Sized), future: impl IntoFuture<Output = T>) -> T {
     match tokio::time::timeout(PATIENCE, future).await {
         Ok(value) => value,
         Err(_) => panic!("waited {PATIENCE:?} in vain: {what}"),
@@ -16,7 +17,7 @@ pub async fn within<T>(what: &str, future: impl IntoFuture<Output = T>) -> T {
 }
 
 /// Asks `probe` again and again until it has a value.
-pub async fn until_some<T, F>(what: &str, mut probe: impl FnMut() -> F) -> T
+pub async fn until_some<T, F>(what: &(impl Display + ?Sized), mut probe: impl FnMut() -> F) -> T
 where
     F: Future<Output = Option<T>>,
 {
@@ -32,7 +33,7 @@ where
 }
 
 /// Asks `condition` again and again until it is true.
-pub async fn until<F>(what: &str, mut condition: impl FnMut() -> F)
+pub async fn until<F>(what: &(impl Display + ?Sized), mut condition: impl FnMut() -> F)
 where
     F: Future<Output = bool>,
 {

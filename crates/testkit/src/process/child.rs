@@ -1,5 +1,6 @@
 //! A child process that cannot outlive its test.
 
+use std::fmt;
 use std::fs::{self, File};
 use std::io;
 use std::net::SocketAddr;
@@ -74,14 +75,14 @@ impl Process {
         self.signal_tree(Signal::CONT);
     }
 
-    /// Waits until `address` takes connections. Panics with the log if the program exits.
+    /// Waits until `address` takes connections. Panics with the log if it never does.
     pub async fn wait_for_port(&self, address: SocketAddr) {
-        let end = Instant::now() + PATIENCE;
-        while tokio::net::TcpStream::connect(address).await.is_err() {
+        let what = fmt::from_fn(|f| write!(f, "a server listens on {address}\n{}", self.log()));
+        wait::until(&what, || async {
             assert!(self.is_running(), "the server for {address} exited:\n{}", self.log());
-            assert!(Instant::now() < end, "nothing listens on {address}:\n{}", self.log());
-            tokio::time::sleep(wait::POLL).await;
-        }
+            tokio::net::TcpStream::connect(address).await.is_ok()
+        })
+        .await;
     }
 
     /// A process group would not do: each of PostgreSQL's backends leads its own.
