@@ -8,7 +8,7 @@ use std::time::Duration;
 use fencepost::{Client, ErrorKind, Held};
 use futures_util::future::{join_all, try_join_all};
 use testkit::deployment::Deployment;
-use testkit::redis::{Cluster, Layout, Options, Server};
+use testkit::redis::{Cluster, Layout, Migration, Options, Server};
 use testkit::tls::Certificates;
 use testkit::wait;
 
@@ -30,6 +30,20 @@ async fn launch_cluster(layout: Layout, replicas: usize) -> (Cluster, String) {
     let cluster = Cluster::launch(Options::new(), replicas).await;
     let url = layout.url(&cluster.url());
     (cluster, url)
+}
+
+/// Moves all the keys of a name's slot, and crashes its source. Also gives the promoted replica.
+async fn crash_in_migration<'a>(cluster: &'a Cluster, name: &str) -> (Migration<'a>, &'a Server) {
+    let migration = cluster.begin_migration(name).await;
+    while migration.move_key().await {}
+    cluster.primary_of(name).await.wait_for_replicas(1).await;
+    (migration, cluster.crash_primary(name).await)
+}
+
+async fn set_node_timeout(cluster: &Cluster, milliseconds: &str) {
+    for node in cluster.nodes().iter().filter(|node| node.is_running()) {
+        node.run(&["CONFIG", "SET", "cluster-node-timeout", milliseconds]).await;
+    }
 }
 
 async fn names_with_any_braces_are_separate_locks(layout: Layout) {
@@ -228,10 +242,7 @@ async fn a_failover_in_the_middle_of_a_migration_admits_no_second_holder(layout:
     let (holder, rival) = (connect(&url, LONG).await, connect(&url, LONG).await);
     let guard = lock(&holder, "job").await;
     assert!(is_busy(&rival, "job").await);
-    let migration = cluster.begin_migration("job").await;
-    while migration.move_key().await {}
-    cluster.primary_of("job").await.wait_for_replicas(1).await;
-    let promoted = cluster.crash_primary("job").await;
+    let (migration, promoted) = crash_in_migration(&cluster, "job").await;
 
     // Valkey tells its replicas of a migration, so there it just goes on.
     let goes_on = promoted.call::<String>(&["CLUSTER", "NODES"]).await.contains("->-");
@@ -256,14 +267,9 @@ async fn a_silent_target_of_a_migration_is_not_taken_to_import_nothing() {
     let (cluster, url) = launch_cluster(Layout::Plain, 1).await;
     let (holder, rival) = (connect(&url, LONG).await, connect(&url, LONG).await);
     let _guard = lock(&holder, "job").await;
-    let migration = cluster.begin_migration("job").await;
-    while migration.move_key().await {}
-    cluster.primary_of("job").await.wait_for_replicas(1).await;
-    let promoted = cluster.crash_primary("job").await;
+    let (migration, promoted) = crash_in_migration(&cluster, "job").await;
     let goes_on = promoted.call::<String>(&["CLUSTER", "NODES"]).await.contains("->-");
-    for node in cluster.nodes().iter().filter(|node| node.is_running()) {
-        node.run(&["CONFIG", "SET", "cluster-node-timeout", "600000"]).await;
-    }
+    set_node_timeout(&cluster, "600000").await;
 
     let target = migration.target();
     target.pause();
@@ -281,9 +287,7 @@ async fn a_promoted_node_that_takes_no_new_connection_is_used_once_all_have_answ
     let (cluster, url) = launch_cluster(Layout::Plain, 1).await;
     let (promoted, other) = (cluster.fail_over("b").await, cluster.primary_of("a").await);
     cluster.start().await;
-    for node in cluster.nodes() {
-        node.run(&["CONFIG", "SET", "cluster-node-timeout", "600000"]).await;
-    }
+    set_node_timeout(&cluster, "600000").await;
     let (holder, client) = (connect(&url, LONG).await, connect(&url, LONG).await);
     let _guard = lock(&holder, "b").await;
     client.status("b").await.unwrap();
@@ -315,9 +319,7 @@ async fn a_promoted_node_is_used_without_a_shard_that_is_marked_as_failed() {
 #[ignore = "needs redis-server: run scripts/test"]
 async fn replicas_that_die_cost_no_lock_at_the_default_settings() {
     let (cluster, url) = launch_cluster(Layout::Plain, 2).await;
-    for node in cluster.nodes() {
-        node.run(&["CONFIG", "SET", "cluster-node-timeout", "15000"]).await;
-    }
+    set_node_timeout(&cluster, "15000").await;
     let client = Client::connect(url).await.unwrap();
     let guard = lock(&client, "job").await;
     let primary = cluster.primary_of("job").await;
